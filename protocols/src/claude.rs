@@ -1,0 +1,309 @@
+//! Claude Code's stream-json protocol: one JSON object a line, both ways.
+//!
+//! Only what maestro uses is named. Unknown events and fields are ignored, since the CLI adds both often.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::Usd;
+
+/// A line written to the CLI's stdin.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Input {
+    User {
+        uuid: Uuid,
+        /// Without this the CLI interprets the text: `@file` inlines a file and `/clear` wipes the session.
+        client_composed: bool,
+        message: UserMessage,
+    },
+    ControlRequest {
+        request_id: String,
+        request: Directive,
+    },
+    ControlResponse {
+        response: ControlResponse<Decision>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "role", rename = "user")]
+pub struct UserMessage {
+    pub content: Vec<Block>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Block {
+    Text {
+        text: String,
+    },
+    #[serde(other)]
+    Other,
+}
+
+/// What we ask of the CLI itself.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "subtype", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum Directive {
+    /// Its answer is the sign of readiness, and costs no model call.
+    Initialize {
+        append_system_prompt: String,
+        hooks: Hooks,
+    },
+    Interrupt,
+    /// Serves as a ping.
+    McpStatus,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Hooks {
+    pub pre_tool_use: Vec<Hook>,
+}
+
+/// A hook that is called over the pipe. With no matcher, it sees every tool.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hook {
+    pub hook_callback_ids: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "subtype", rename_all = "snake_case")]
+pub enum ControlResponse<T> {
+    Success { request_id: String, response: Option<T> },
+    Error { request_id: String, error: String },
+}
+
+/// Our answer to a [`Question`].
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+pub enum Decision {
+    Permission(Permission),
+    /// With no output, the hook leaves the call to the CLI's own permission rules.
+    Hook {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        hook_specific_output: Option<HookOutput>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "behavior", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum Permission {
+    Allow { updated_input: ToolInput },
+    Deny { message: String },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "hookEventName", rename = "PreToolUse", rename_all = "camelCase")]
+pub struct HookOutput {
+    pub permission_decision: HookVerdict,
+    pub permission_decision_reason: String,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookVerdict {
+    Deny,
+}
+
+/// A tool's arguments, whose shape belongs to the tool.
+pub type ToolInput = serde_json::Map<String, serde_json::Value>;
+
+/// A line read from the CLI's stdout.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Output {
+    System(System),
+    Assistant(Assistant),
+    StreamEvent {
+        event: StreamEvent,
+    },
+    RateLimitEvent {
+        rate_limit_info: RateLimit,
+    },
+    Result(TurnResult),
+    ControlRequest {
+        request_id: String,
+        request: Question,
+    },
+    ControlResponse {
+        response: ControlResponse<Acknowledgement>,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "subtype", rename_all = "snake_case")]
+pub enum System {
+    /// Opens every turn.
+    Init {
+        session_id: Uuid,
+        claude_code_version: Option<String>,
+    },
+    ApiRetry {
+        error: Option<ErrorClass>,
+    },
+    #[serde(other)]
+    Other,
+}
+
+/// The answer to a [`Directive`]. That it came is all that matters.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Acknowledgement {}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Assistant {
+    pub message: AssistantMessage,
+    /// Set on the made-up message that reports an API failure.
+    pub error: Option<ErrorClass>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AssistantMessage {
+    pub content: Vec<Block>,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub input_tokens: Option<u64>,
+    pub cache_creation_input_tokens: Option<u64>,
+    pub cache_read_input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+}
+
+impl Usage {
+    /// All that the model read in one call; `input_tokens` alone leaves out what was cached.
+    pub fn context_tokens(&self) -> u64 {
+        [self.input_tokens, self.cache_creation_input_tokens, self.cache_read_input_tokens]
+            .iter()
+            .flatten()
+            .sum()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorClass {
+    AuthenticationFailed,
+    BillingError,
+    RateLimit,
+    Overloaded,
+    ServerError,
+    ModelNotFound,
+    InvalidRequest,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum StreamEvent {
+    ContentBlockStart {
+        content_block: Block,
+    },
+    ContentBlockDelta {
+        delta: Delta,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Delta {
+    TextDelta {
+        text: String,
+    },
+    #[serde(other)]
+    Other,
+}
+
+/// The state of a subscription's usage window.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RateLimit {
+    pub status: RateLimitStatus,
+    /// Unix seconds.
+    pub resets_at: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RateLimitStatus {
+    Rejected,
+    #[serde(other)]
+    Allowed,
+}
+
+/// Closes a turn. Its `subtype` is left out on purpose: an API failure is reported as `success`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TurnResult {
+    pub is_error: bool,
+    pub result: Option<String>,
+    pub errors: Vec<String>,
+    pub terminal_reason: Option<TerminalReason>,
+    pub startup_failure_reason: Option<StartupFailure>,
+    pub user_message_uuids: Vec<Uuid>,
+    /// This turn's own usage by model. The CLI's totals span the session, and roll back after a kill.
+    pub model_usage_since_last_result: BTreeMap<String, ModelUsage>,
+    pub permission_denials: Vec<Denial>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TerminalReason {
+    Completed,
+    ApiError,
+    PromptTooLong,
+    BudgetExhausted,
+    AbortedStreaming,
+    AbortedTools,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StartupFailure {
+    ResumeTargetNotFound,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ModelUsage {
+    #[serde(rename = "costUSD", default)]
+    pub cost: Usd,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Denial {
+    pub tool_name: String,
+}
+
+/// What the CLI asks of us. It waits for the answer, and refuses the tool if none can come.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "subtype", rename_all = "snake_case")]
+pub enum Question {
+    /// Asked before every tool call.
+    HookCallback { input: ToolCall },
+    /// Asked next, if the CLI's own rules want a person's permission.
+    CanUseTool { tool_name: String, input: ToolInput },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub tool_name: String,
+    pub tool_input: ToolInput,
+}

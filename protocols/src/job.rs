@@ -1,0 +1,159 @@
+//! A job is a stored request for model work.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::message::Route;
+use crate::{Address, JobId, Level, Problem, Usd};
+
+/// What other subsystems hand to the scheduler. Commands take effect in the order they were queued.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum JobCommand {
+    Submit(Assignment),
+    /// Later jobs of the route's conversation start without its history.
+    StartAfresh(Route),
+    /// Cancels the conversation's unfinished jobs, except those of people above this level.
+    Stop(Route, Level),
+}
+
+/// What was asked, by whom, and where the answer goes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub prompt: String,
+    pub has_attachment: bool,
+    pub requester: String,
+    pub authority: Level,
+    pub priority: Priority,
+    pub time_budget: Duration,
+    pub route: Route,
+    pub asked_at: Timestamp,
+}
+
+/// A greater priority is admitted first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Priority {
+    Low,
+    Normal,
+    High,
+    Urgent,
+}
+
+impl From<Level> for Priority {
+    fn from(level: Level) -> Self {
+        match level {
+            Level::External => Self::Low,
+            Level::Team => Self::Normal,
+            Level::Leadership => Self::High,
+            Level::Principal => Self::Urgent,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub assignment: Assignment,
+    /// How many times its conversation had been started afresh when the job arrived.
+    pub epoch: u32,
+    pub state: JobState,
+    pub created_at: Timestamp,
+    /// Every turn ever begun for this job.
+    pub attempts: u32,
+    pub setbacks: Setbacks,
+    pub cost: Usd,
+    /// The latest turns that have ended, oldest first.
+    pub turns: Vec<Turn>,
+}
+
+impl Job {
+    pub fn conversation(&self) -> &Address {
+        &self.assignment.route.to
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum JobState {
+    Queued { not_before: Timestamp },
+    Running { since: Timestamp },
+    Done { reply: String },
+    Cancelled,
+    Dead(Problem),
+}
+
+/// What has gone wrong since the job was submitted, or last retried by hand.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setbacks {
+    /// Turns whose process died.
+    pub crashes: u32,
+    /// Turns cut short because the daemon, or one of its actors, went down.
+    pub interruptions: u32,
+    /// Turns that found the engine or the model unavailable.
+    pub outages: u32,
+    /// Whether the requester has been told that the job is waiting.
+    pub explained: bool,
+}
+
+/// One attempt at a job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub started_at: Timestamp,
+    pub ended_at: Timestamp,
+    pub outcome: TurnOutcome,
+    /// The engine's own words about a failure. For the owner only.
+    pub detail: Option<String>,
+    pub cost: Usd,
+    pub engine_version: Option<String>,
+    pub denied_tools: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum TurnOutcome {
+    Answered,
+    Crashed,
+    Interrupted,
+    Unavailable,
+    SessionLost,
+    Rejected,
+    TimedOut,
+    Cancelled,
+}
+
+/// What the scheduler remembers of a conversation between turns.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Conversation {
+    /// How many times it has been started afresh.
+    pub epoch: u32,
+    pub session: Option<Session>,
+}
+
+/// A Claude session, stored before any process is given its id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Session {
+    pub id: Uuid,
+    pub epoch: u32,
+    /// The size of its context after its latest answer; `None` until it has given one.
+    pub context_tokens: Option<u64>,
+}
+
+/// A question and its answer, abridged, from which a recap is written.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exchange {
+    pub epoch: u32,
+    pub requester: String,
+    pub prompt: String,
+    pub reply: String,
+}
+
+/// Tells a process from a later one that was given the same pid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessStamp {
+    pub pid: u32,
+    /// Unix seconds.
+    pub started: u64,
+}

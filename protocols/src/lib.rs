@@ -1,0 +1,29 @@
+//! What maestro's parts say to each other and what they store. Nothing here does I/O.
+
+pub mod admission;
+pub mod claude;
+pub mod frame;
+pub mod job;
+pub mod message;
+pub mod operations;
+pub mod record;
+pub mod tables;
+pub mod tree;
+
+mod ids;
+mod problem;
+
+pub use ids::{Address, Channel, Identity, JobId, Level, MessageKey, PairingCode, Trace, Usd};
+pub use problem::{Code, Problem};
+
+/// Where the answer to a request goes. Dropping it tells the caller that no answer will come.
+pub type Reply<T> = tokio::sync::oneshot::Sender<T>;
+
+/// The longest start of `text` that fits in `bytes`, with an ellipsis if anything was left out.
+pub fn abridge(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        text.to_owned()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(bytes)])
+    }
+}

@@ -1,0 +1,182 @@
+//! Messages in and out, the same for every channel, and what the outbox asks of a channel.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, Identity, MessageKey, PairingCode, Problem, Reply, Trace};
+
+/// The most text that one inbound message may hold.
+pub const TEXT_LIMIT: usize = 1 << 20;
+
+/// Something a person wrote to the agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Inbound {
+    pub conversation: Address,
+    pub audience: Audience,
+    pub receipt: Receipt,
+    pub from: Identity,
+    /// What the sender calls themselves. It proves nothing.
+    pub display_name: String,
+    pub text: String,
+    /// Whether the message also carried a picture, a file or the like.
+    pub has_attachment: bool,
+    pub sent_at: Timestamp,
+    pub trace: Trace,
+}
+
+impl Inbound {
+    /// The way back to the sender.
+    pub fn route(&self) -> Route {
+        Route {
+            to: self.conversation.clone(),
+            audience: self.audience,
+            answers: Some(self.receipt.clone()),
+            trace: self.trace,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Audience {
+    Direct,
+    Group,
+}
+
+/// Which message arrived, and when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub key: MessageKey,
+    pub at: Timestamp,
+}
+
+/// Where words go, and what they answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub to: Address,
+    pub audience: Audience,
+    pub answers: Option<Receipt>,
+    pub trace: Trace,
+}
+
+impl Route {
+    pub fn say(&self, markdown: impl Into<String>) -> Outbound {
+        Outbound { route: self.clone(), text: markdown.into(), problem: None }
+    }
+
+    /// Tells the person why no answer has come.
+    pub fn explain(&self, problem: Problem) -> Outbound {
+        Outbound { route: self.clone(), text: problem.to_string(), problem: Some(problem) }
+    }
+}
+
+/// Something for the agent to say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outbound {
+    pub route: Route,
+    /// Markdown.
+    pub text: String,
+    /// Set when `text` explains a problem, for channels that show those differently.
+    pub problem: Option<Problem>,
+}
+
+/// As much of an outbound message as a channel takes in one send.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// In the channel's own markup, if it has one.
+    pub markup: Option<String>,
+    /// The same words with no markup.
+    pub plain: String,
+}
+
+/// One send that the outbox owes, and what has come of trying.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub route: Route,
+    pub part: Part,
+    pub problem: Option<Problem>,
+    pub queued_at: Timestamp,
+    pub not_before: Timestamp,
+    pub attempts: u32,
+    /// Attempts that began and were never answered, the one under way included.
+    pub unanswered: u32,
+    /// Whether an earlier attempt may have reached the chat.
+    pub maybe_sent: bool,
+    pub last_error: Option<String>,
+}
+
+/// Signs of life during a turn. They are not stored, and any of them may be dropped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    /// Repeated every few seconds while the turn lasts.
+    Working,
+    /// The model began a new piece of text.
+    Paragraph,
+    Text(String),
+}
+
+/// What a channel's adapter does for the outbox.
+#[derive(Debug)]
+pub enum ChannelRequest {
+    Send(Box<Delivery>, Reply<Result<(), SendError>>),
+    Show(Route, Activity),
+}
+
+/// Why a send failed, in the terms that decide what happens next.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SendError {
+    /// Nothing went out, and trying again may work.
+    #[error("{0}")]
+    NotSent(String),
+    /// Nothing went out, and the chat must be left alone for this long.
+    #[error("the service asked for a pause of {} s", .0.as_secs())]
+    Throttled(Duration),
+    /// The service answered with a fault of its own, possibly after delivering the message.
+    #[error("{0}")]
+    ServerFault(String),
+    /// The request went out and no answer came.
+    #[error("{0}")]
+    Unanswered(String),
+    /// This message can never be delivered to this chat.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// What the outbox must know about a channel.
+#[derive(Clone, Copy)]
+pub struct ChannelRules {
+    /// Renders Markdown and cuts it into parts that the channel accepts.
+    pub split: fn(&str) -> Vec<Part>,
+    pub per_direct_chat: Pace,
+    pub per_group: Pace,
+    pub overall: Pace,
+}
+
+/// A send every `interval` on average, after a first `burst` at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    pub interval: Duration,
+    pub burst: u32,
+}
+
+impl Pace {
+    pub const UNLIMITED: Self = Self { interval: Duration::ZERO, burst: 1 };
+}
+
+#[derive(Debug)]
+pub enum OutboxRequest {
+    Show(Route, Activity),
+    Retry(u64, Reply<Result<(), Problem>>),
+    Discard(u64, Reply<Result<(), Problem>>),
+}
+
+/// A stranger who has been given a code.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pairing {
+    pub code: PairingCode,
+    pub display_name: String,
+    pub route: Route,
+    pub expires_at: Timestamp,
+}

@@ -1,0 +1,328 @@
+//! Everything that can be asked of the daemon, each request declared once with its response.
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::frame::Mode;
+use crate::job::{Job, JobState, Priority, Turn};
+use crate::tree::ActorView;
+use crate::{Address, Identity, JobId, Level, MessageKey, PairingCode, Problem, Usd};
+
+pub trait Operation: Serialize + DeserializeOwned + Send + 'static {
+    const NAME: &str;
+    const ACCESS: Access;
+    type Output: Serialize + DeserializeOwned + Send;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+macro_rules! operations {
+    ($($name:literal: $access:ident $request:ty => $output:ty;)+) => {$(
+        impl Operation for $request {
+            const NAME: &str = $name;
+            const ACCESS: Access = Access::$access;
+            type Output = $output;
+        }
+    )+};
+}
+
+operations! {
+    "status":         Read  GetStatus     => Status;
+    "stop":           Write Stop          => ();
+    "tree":           Read  GetTree       => ActorView;
+    "actor.kill":     Write KillActor     => ActorPath;
+    "actor.restart":  Write RestartActor  => ActorPath;
+    "terminal.say":   Write Say           => ();
+    "terminal.await": Read  AwaitAnswer   => Answer;
+    "terminal.unread":Read  ListUnread    => Vec<Answer>;
+    "terminal.read":  Write MarkRead      => ();
+    "job.list":       Read  ListJobs      => Vec<JobSummary>;
+    "job.show":       Read  ShowJob       => JobDetail;
+    "job.cancel":     Write CancelJob     => JobSummary;
+    "job.retry":      Write RetryJob      => JobSummary;
+    "pair.list":      Read  ListPairings  => Vec<PairingView>;
+    "pair.accept":    Write Pair          => Paired;
+    "outbox.list":    Read  ListOutbox    => Vec<DeliveryView>;
+    "outbox.retry":   Write RetryLetter   => ();
+    "outbox.discard": Write DiscardLetter => ();
+}
+
+/// The operations that never change shape, and so work across protocol versions.
+pub const LASTING: [&str; 2] = [GetStatus::NAME, Stop::NAME];
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GetStatus;
+
+/// New fields must have a default, so that a newer maestro can read an older daemon's status.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub agent: String,
+    pub version: String,
+    pub pid: u32,
+    pub mode: Mode,
+    pub started_at: Timestamp,
+    pub engine: String,
+    pub channels: Vec<String>,
+    /// `None` while the store is closed.
+    pub work: Option<Workload>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Workload {
+    /// Stored messages that have not yet become jobs.
+    pub arriving: usize,
+    pub queued: usize,
+    pub running: usize,
+    pub max_sessions: usize,
+    pub dead_jobs: usize,
+    pub unsent: usize,
+    pub dead_letters: usize,
+    pub unread: usize,
+    pub spent_today_usd: Usd,
+    pub daily_budget_usd: Usd,
+}
+
+/// Asks the daemon to drain and exit.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stop;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GetTree;
+
+/// Ends an actor without warning, as a crash would.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KillActor {
+    /// A path in the tree, or enough of its end to be unique.
+    pub actor: String,
+}
+
+/// Stops an actor in good order and starts it again, with whatever depends on it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RestartActor {
+    pub actor: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ActorPath {
+    pub path: String,
+}
+
+/// Stores a message from the owner. Repeating it with the same key does nothing more.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Say {
+    pub key: MessageKey,
+    /// Names one of the terminal's conversations.
+    pub chat: String,
+    pub text: String,
+}
+
+/// Waits for the answer to a [`Say`]. Its progress frames hold [`Activity`](crate::message::Activity).
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AwaitAnswer {
+    pub key: MessageKey,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub key: MessageKey,
+    pub at: Timestamp,
+    pub text: String,
+    /// Set when this says why there is no reply.
+    pub problem: Option<Problem>,
+}
+
+/// The answers in one terminal conversation that arrived when nobody was waiting, oldest first.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListUnread {
+    pub chat: String,
+}
+
+/// Forgets an answer that has been printed, unless a later one has replaced it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MarkRead {
+    pub key: MessageKey,
+    pub at: Timestamp,
+}
+
+/// Lists jobs, newest first.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListJobs {
+    pub state: Option<Stage>,
+    pub limit: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShowJob {
+    pub id: JobId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CancelJob {
+    pub id: JobId,
+}
+
+/// Queues a dead or cancelled job again, or ends a queued job's wait.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RetryJob {
+    pub id: JobId,
+}
+
+/// A [`JobState`] without its details.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Stage {
+    Queued,
+    Running,
+    Done,
+    Cancelled,
+    Dead,
+}
+
+impl From<&JobState> for Stage {
+    fn from(state: &JobState) -> Self {
+        match state {
+            JobState::Queued { .. } => Self::Queued,
+            JobState::Running { .. } => Self::Running,
+            JobState::Done { .. } => Self::Done,
+            JobState::Cancelled => Self::Cancelled,
+            JobState::Dead(_) => Self::Dead,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobSummary {
+    pub id: JobId,
+    pub state: Stage,
+    pub conversation: Address,
+    pub requester: String,
+    pub created_at: Timestamp,
+    pub attempts: u32,
+    pub cost_usd: Usd,
+    /// The start of the prompt.
+    pub title: String,
+}
+
+impl From<&Job> for JobSummary {
+    fn from(job: &Job) -> Self {
+        Self {
+            id: job.id,
+            state: Stage::from(&job.state),
+            conversation: job.conversation().clone(),
+            requester: job.assignment.requester.clone(),
+            created_at: job.created_at,
+            attempts: job.attempts,
+            cost_usd: job.cost,
+            title: crate::abridge(&job.assignment.prompt, 60),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobDetail {
+    #[serde(flatten)]
+    pub summary: JobSummary,
+    pub authority: Level,
+    pub priority: Priority,
+    pub trace: String,
+    pub prompt: String,
+    pub reply: Option<String>,
+    pub problem: Option<Problem>,
+    /// When a queued job may next be tried.
+    pub not_before: Option<Timestamp>,
+    pub turns: Vec<Turn>,
+}
+
+impl From<Job> for JobDetail {
+    fn from(job: Job) -> Self {
+        let mut detail = Self {
+            summary: JobSummary::from(&job),
+            authority: job.assignment.authority,
+            priority: job.assignment.priority,
+            trace: job.assignment.route.trace.hex(),
+            prompt: job.assignment.prompt,
+            reply: None,
+            problem: None,
+            not_before: None,
+            turns: job.turns,
+        };
+        match job.state {
+            JobState::Queued { not_before } => detail.not_before = Some(not_before),
+            JobState::Done { reply } => detail.reply = Some(reply),
+            JobState::Dead(problem) => detail.problem = Some(problem),
+            JobState::Running { .. } | JobState::Cancelled => {}
+        }
+        detail
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListPairings;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PairingView {
+    pub code: PairingCode,
+    pub handle: Identity,
+    pub name: String,
+    pub expires_at: Timestamp,
+}
+
+/// Makes a contact of the stranger who holds a code.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pair {
+    pub code: PairingCode,
+    pub level: Level,
+    /// Instead of the name that the stranger gave.
+    pub name: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Paired {
+    pub name: String,
+    pub level: Level,
+    pub handle: Identity,
+}
+
+/// Lists dead letters, then what is still waiting to be sent.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListOutbox {
+    pub limit: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeliveryView {
+    pub id: u64,
+    pub dead: bool,
+    pub to: Address,
+    pub queued_at: Timestamp,
+    pub attempts: u32,
+    pub last_error: Option<String>,
+    pub text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RetryLetter {
+    pub id: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DiscardLetter {
+    pub id: u64,
+}
