@@ -1,1 +1,10 @@
+//! Supervision, the store, the clock and telemetry. Nothing here knows about agents.
 
+pub mod clock;
+pub mod store;
+pub mod supervision;
+pub mod telemetry;
+
+mod router;
+
+pub use router::{Progress, Router};
