@@ -65,6 +65,8 @@ pub struct Context<A: Actor> {
     alarm_rung: Arc<AtomicBool>,
     event_room: Arc<Semaphore>,
     stopping: bool,
+    /// Its supervisor has asked it to stop, and no longer listens for how it ends.
+    dismissed: bool,
     life: Arc<Life>,
 }
 
@@ -73,13 +75,13 @@ impl<A: Actor> Context<A> {
     pub fn run(&mut self, task: impl Future<Output = Result<()>> + Send + 'static) -> AbortHandle {
         while self.tasks.try_join_next().is_some() {}
         let (myself, life) = (self.myself.clone(), self.life.clone());
-        self.tasks.spawn(async move {
+        // `map` drops the task before `life`, even if it is aborted before its first poll.
+        self.tasks.spawn(AssertUnwindSafe(task.in_current_span()).catch_unwind().map(move |outcome| {
             let _life = life;
-            let outcome = AssertUnwindSafe(task.in_current_span()).catch_unwind().await;
             if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("one of its tasks panicked"))) {
                 let _ = myself.cast(Signal::TaskFailed(error));
             }
-        })
+        }))
     }
 
     /// Runs a task whose result comes back as an event.
@@ -211,6 +213,7 @@ impl<A: Actor> ractor::Actor for Host<A> {
             alarm_rung: Arc::default(),
             event_room: Arc::new(Semaphore::new(EVENT_LIMIT)),
             stopping: false,
+            dismissed: false,
             life,
         };
         let woken = actor.wake(&mut cx);
@@ -242,7 +245,7 @@ impl<A: Actor> ractor::Actor for Host<A> {
                 actor.wake(cx)
             }
             Signal::Stop => {
-                cx.stopping = true;
+                (cx.stopping, cx.dismissed) = (true, true);
                 actor.wake(cx)
             }
             Signal::TaskFailed(error) => Err(error),
@@ -252,7 +255,13 @@ impl<A: Actor> ractor::Actor for Host<A> {
 }
 
 fn settle<A: Actor>(handled: Result<()>, actor: &A, cx: &Context<A>) -> Result<(), ActorProcessingErr> {
-    handled.map_err(|error| format!("{error:#}"))?;
+    if let Err(reason) = handled.map_err(|error| format!("{error:#}")) {
+        if cx.dismissed {
+            tracing::warn!(actor = %cx.life.node.name, "failed while stopping: {reason}");
+            cx.life.node.set_failure(reason.clone());
+        }
+        return Err(reason.into());
+    }
     if cx.stopping && actor.is_drained() {
         cx.myself.stop(None);
     }

@@ -50,8 +50,11 @@ impl Drop for Life {
     fn drop(&mut self) {
         let mut status = self.node.status.lock();
         status.instance = Instance::default();
-        if !matches!(status.state, ActorState::Restarting | ActorState::Degraded) {
-            status.state = ActorState::Stopped;
+        status.state = ActorState::Stopped;
+        // Nobody is left to restart its children, on a timer or on request.
+        for child in &status.children {
+            let mut child = child.status.lock();
+            (child.state, child.supervisor) = (ActorState::Stopped, None);
         }
     }
 }
@@ -160,20 +163,23 @@ impl Tree {
     ) -> Result<(String, impl Future<Output = Result<(), Problem>> + use<>), Problem> {
         let (path, node) = self.find(actor)?;
         let supervisor = node.status.lock().supervisor.clone();
-        let unsupervised = || Problem::new(Code::WrongState, format!("`{path}` has not started"), SEE_TREE);
+        let unsupervised =
+            || Problem::new(Code::WrongState, format!("The supervisor of `{path}` is not running"), SEE_TREE);
         let restarted = supervisor.ok_or_else(unsupervised)?.restart(&node.name);
         let failed = |error| Problem::new(Code::Degraded, format!("The restart failed: {error}"), SEE_TREE);
         Ok((path, async move { restarted.await.map_err(failed) }))
     }
 
-    /// Finds the one actor whose path ends in `actor`.
+    /// Finds the actor whose path is `actor`, or else the only one whose path ends in it.
     fn find(&self, actor: &str) -> Result<(String, Arc<Node>), Problem> {
         let ending = format!("/{}", actor.trim_matches('/'));
         let (mut unvisited, mut found) = (vec![(format!("/{}", self.0.name), self.0.clone())], Vec::new());
         while let Some((path, node)) = unvisited.pop() {
             let children = node.status.lock().children.clone();
             unvisited.extend(children.into_iter().map(|child| (format!("{path}/{}", child.name), child)));
-            if path.ends_with(&ending) {
+            if path == ending {
+                return Ok((path[1..].to_owned(), node));
+            } else if path.ends_with(&ending) {
                 found.push((path[1..].to_owned(), node));
             }
         }

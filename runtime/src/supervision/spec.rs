@@ -169,16 +169,25 @@ impl Supervisor {
     }
 
     /// Runs this as the root of a tree until `stop` completes, then shuts the tree down.
-    /// `stop` is first polled when every child has had its first start.
+    /// `stop` is first polled when every child has had its first start. Dropping this kills the tree.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         // The root has a supervisor of its own, out of sight, so that killing it is survived too.
         let keeper = Self::new("keeper", Strategy::OneForOne).child(self);
         let node = keeper.node.clone();
         let instance = supervisor::spawn(keeper, node.begin_life(None).await, None).await?;
+        let _keeper = KillOnDrop(instance.cell);
         stop.await;
         (instance.ask_to_stop)();
         node.vacated().await;
         Ok(())
+    }
+}
+
+struct KillOnDrop(ActorCell);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        self.0.kill();
     }
 }
 

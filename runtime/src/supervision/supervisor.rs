@@ -36,6 +36,14 @@ impl Child {
         Self { spec, phase, restarts: Window::default() }
     }
 
+    fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running(_))
+    }
+
+    fn is_due(&self, now: Instant) -> bool {
+        matches!(self.phase, Phase::Due(at) if at <= now)
+    }
+
     /// Returns when nothing is left of the instance.
     async fn stop(&mut self) {
         let node = &self.spec.node;
@@ -115,10 +123,27 @@ impl Supervision {
         Ok(())
     }
 
-    /// Makes one pass, so that orders are served between one failed attempt and the next.
-    async fn start_due(&mut self, myself: &ActorCell) -> Result<(), ChildError> {
+    async fn start_all_due(&mut self, myself: &ActorCell) {
         let now = Instant::now();
-        let due = self.children.iter().filter(|child| matches!(child.phase, Phase::Due(at) if at <= now));
+        // A child started by hand while its group waited has been running without its elders.
+        if self.restarts_in_groups()
+            && let Some(first) = self.children.iter().position(|child| child.is_due(now))
+            && self.children[first..].iter().any(Child::is_running)
+        {
+            self.schedule_group(first, now, ActorState::Restarting).await;
+        }
+        // A failed start has been recorded and rescheduled by the time it is returned.
+        let _ = self.start_due(0..self.children.len(), now, myself).await;
+    }
+
+    /// Makes one pass, so that orders are served between one failed attempt and the next.
+    async fn start_due(
+        &mut self,
+        among: Range<usize>,
+        now: Instant,
+        myself: &ActorCell,
+    ) -> Result<(), ChildError> {
+        let due = self.children[among].iter().filter(|child| child.is_due(now));
         let mut outcome = Ok(());
         for name in due.map(|child| child.spec.node.name.clone()).collect::<Vec<_>>() {
             let index = self.find(&name)?;
@@ -165,8 +190,9 @@ impl Supervision {
     async fn schedule_group(&mut self, index: usize, at: Instant, state: ActorState) {
         for member in self.group_of(index).rev() {
             let child = &mut self.children[member];
+            let had_its_turn = child.spec.restart == Restart::Temporary && child.is_running();
             child.stop().await;
-            if member != index && child.spec.restart == Restart::Temporary {
+            if member != index && had_its_turn {
                 self.children.remove(member);
             } else {
                 child.phase = Phase::Due(at);
@@ -190,15 +216,18 @@ impl Supervision {
                     return Err(ChildError::AlreadyPresent);
                 }
                 self.children.push(Child::new(spec, Phase::Stopped));
-                if let Err(reason) = self.start(self.children.len() - 1, myself).await {
+                let last = self.children.len() - 1;
+                if let Err(reason) = self.start(last, myself).await {
+                    self.children[last].stop().await;
                     self.children.pop();
                     return Err(ChildError::StartFailed(reason));
                 }
             }
             Order::Terminate(name) => self.retire(self.find(&name)?).await,
             Order::Restart(name) => {
-                self.schedule_group(self.find(&name)?, Instant::now(), ActorState::Restarting).await;
-                self.start_due(myself).await?;
+                let now = Instant::now();
+                self.schedule_group(self.find(&name)?, now, ActorState::Restarting).await;
+                self.start_due(self.group_of(self.find(&name)?), now, myself).await?;
             }
             Order::Delete(name) => {
                 let index = self.find(&name)?;
@@ -274,7 +303,6 @@ struct Host(Mutex<Supervision>);
 
 type Handled = Result<(), ActorProcessingErr>;
 
-// A failed start has been recorded and rescheduled by the time `start_due` returns it.
 impl ractor::Actor for Host {
     type Msg = Signal;
     type State = ();
@@ -282,7 +310,7 @@ impl ractor::Actor for Host {
 
     async fn pre_start(&self, myself: ActorRef<Signal>, _: ()) -> Handled {
         let mut supervision = self.0.lock().await;
-        let _ = supervision.start_due(&myself).await;
+        supervision.start_all_due(&myself).await;
         supervision.settle(myself.clone());
         supervision.plan.node.set_running(myself.get_cell());
         supervision.plan.children.0.attach(move || drop(myself.cast(Signal::Order)));
@@ -299,7 +327,7 @@ impl ractor::Actor for Host {
                     let _ = reply.send(outcome);
                 }
             }
-            Signal::Due => drop(supervision.start_due(&myself).await),
+            Signal::Due => supervision.start_all_due(&myself).await,
             Signal::Stop => {
                 supervision.stop_all().await;
                 myself.stop(None);
