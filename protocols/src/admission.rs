@@ -24,14 +24,12 @@ pub struct Candidate {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
-    Admit,
+    /// Start, and spend no more than this.
+    Admit(Usd),
     /// Wait for a running turn to end.
     Queue,
     /// Wait for something else, which is worth telling the requester.
-    Defer {
-        why: Problem,
-        until: Timestamp,
-    },
+    Defer { why: Problem, until: Timestamp },
 }
 
 /// The cost of one turn.

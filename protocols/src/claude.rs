@@ -250,6 +250,7 @@ pub struct TurnResult {
     pub is_error: bool,
     pub result: Option<String>,
     pub errors: Vec<String>,
+    pub api_error_status: Option<u16>,
     pub terminal_reason: Option<TerminalReason>,
     pub startup_failure_reason: Option<StartupFailure>,
     pub user_message_uuids: Vec<Uuid>,

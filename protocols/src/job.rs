@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::message::Route;
+use crate::message::{Audience, Route};
 use crate::{Address, JobId, Level, Problem, Usd};
 
 /// What other subsystems hand to the scheduler. Commands take effect in the order they were queued.
@@ -30,6 +30,12 @@ pub struct Assignment {
     pub time_budget: Duration,
     pub route: Route,
     pub asked_at: Timestamp,
+}
+
+impl Assignment {
+    pub fn is_from_principal_in_private(&self) -> bool {
+        self.authority == Level::Principal && self.route.audience == Audience::Direct
+    }
 }
 
 /// A greater priority is admitted first.
@@ -117,6 +123,7 @@ pub enum TurnOutcome {
     Answered,
     Crashed,
     Interrupted,
+    Suspended,
     Unavailable,
     SessionLost,
     Rejected,
@@ -151,7 +158,7 @@ pub struct Exchange {
 }
 
 /// Tells a process from a later one that was given the same pid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProcessStamp {
     pub pid: u32,
     /// Unix seconds.

@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Address, Identity, MessageKey, PairingCode, Problem, Reply, Trace};
 
-/// The most text that one inbound message may hold.
-pub const TEXT_LIMIT: usize = 1 << 20;
-
 /// Something a person wrote to the agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Inbound {
@@ -121,7 +118,7 @@ pub enum Activity {
 #[derive(Debug)]
 pub enum ChannelRequest {
     Send(Box<Delivery>, Reply<Result<(), SendError>>),
-    Show(Route, Activity),
+    Show(Route, Activity, Reply<Result<(), SendError>>),
 }
 
 /// Why a send failed, in the terms that decide what happens next.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::frame::Mode;
 use crate::job::{Job, JobState, Priority, Turn};
 use crate::tree::ActorView;
-use crate::{Address, Identity, JobId, Level, MessageKey, PairingCode, Problem, Usd};
+use crate::{Address, Code, Identity, JobId, Level, MessageKey, PairingCode, Problem, Usd};
 
 pub trait Operation: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &str;
@@ -122,6 +122,26 @@ pub struct Say {
     pub text: String,
 }
 
+impl Say {
+    /// The most text that one message may hold.
+    pub const LIMIT: usize = 1 << 20;
+
+    pub fn check_text(text: &str) -> Result<(), Problem> {
+        if text.len() > Self::LIMIT {
+            let remedy = "Put the text in a file in the workspace, and ask about the file";
+            Err(Problem::new(Code::TooLarge, "The message is longer than 1 MiB", remedy))
+        } else if text.trim().is_empty() {
+            Err(Problem::new(
+                Code::Usage,
+                "The message is empty",
+                "Say something, such as `maestro ask hello`",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
 /// Waits for the answer to a [`Say`]. Its progress frames hold [`Activity`](crate::message::Activity).
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AwaitAnswer {
@@ -137,7 +157,7 @@ pub struct Answer {
     pub problem: Option<Problem>,
 }
 
-/// The answers in one terminal conversation that arrived when nobody was waiting, oldest first.
+/// The oldest few answers in one terminal conversation that no command has printed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListUnread {
     pub chat: String,
@@ -308,8 +328,8 @@ pub struct ListOutbox {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DeliveryView {
-    pub id: u64,
-    pub dead: bool,
+    /// The number of a dead letter. `None` for a delivery that is still being tried.
+    pub id: Option<u64>,
     pub to: Address,
     pub queued_at: Timestamp,
     pub attempts: u32,

@@ -6,7 +6,7 @@ use jiff::civil::Date;
 
 use crate::admission::Spend;
 use crate::job::{Conversation, Exchange, Job, JobCommand, ProcessStamp};
-use crate::message::{Delivery, Inbound, Outbound, Pairing};
+use crate::message::{Delivery, Inbound, Outbound, Pairing, Receipt};
 use crate::record::{Position, Queue, Record, Table};
 use crate::{Address, Identity, JobId, MessageKey, Usd};
 
@@ -42,9 +42,10 @@ pub const OUTBOUND: Queue<Outbound> = Table::new("outbox.queue");
 pub const DELIVERIES: Table<(Address, u64), Delivery> = Table::new("outbox.deliveries");
 pub const DEAD_LETTERS: Table<u64, Delivery> = Table::new("outbox.dead");
 
-// The terminal channel.
+// The terminal channel. A command removes the answers that it has printed.
 /// What was said to the terminal and no command has printed yet, by the message it answers.
 pub const UNREAD: Table<MessageKey, Delivery> = Table::new("terminal.unread");
+pub const LAST_DELIVERED: Table<Address, Receipt> = Table::new("terminal.last");
 
 // The Telegram channel.
 /// The next update to ask for, by bot id.
@@ -60,5 +61,6 @@ impl Record for JobCommand {}
 impl Record for Outbound {}
 impl Record for Pairing {}
 impl Record for ProcessStamp {}
+impl Record for Receipt {}
 impl Record for Spend {}
 impl Record for Usd {}

@@ -19,6 +19,8 @@ pub struct ActorView {
     pub last_failure: Option<Failure>,
     /// What it says it is doing.
     pub activity: Option<String>,
+    /// The id of the child process that it runs.
+    pub process: Option<u32>,
     /// What it says is wrong in the world outside.
     pub problem: Option<Problem>,
     pub children: Vec<ActorView>,

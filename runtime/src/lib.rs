@@ -7,4 +7,4 @@ pub mod telemetry;
 
 mod router;
 
-pub use router::{Progress, Router};
+pub use router::{Outcome, Progress, Router};

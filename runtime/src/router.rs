@@ -14,13 +14,17 @@ use crate::supervision::Handle;
 pub type Progress = tokio::sync::mpsc::Sender<Json>;
 
 type Performance = BoxFuture<'static, Result<Json, Problem>>;
+type Performer = dyn Fn(Json, Progress) -> Performance + Send + Sync;
+
+/// Where an actor puts the outcome of an operation.
+pub type Outcome<O> = Reply<Result<<O as Operation>::Output, Problem>>;
 
 #[derive(Default)]
-pub struct Router(HashMap<&'static str, Box<dyn Fn(Json, Progress) -> Performance + Send + Sync>>);
+pub struct Router(HashMap<&'static str, Box<Performer>>);
 
 impl Router {
     /// Performs `O` with `handler`, which gets its own copy of `state` each time.
-    pub fn on<S, O, F>(&mut self, state: &S, handler: fn(S, O) -> F) -> &mut Self
+    pub fn on<S, O, F>(&mut self, state: &S, handler: impl Fn(S, O) -> F + Send + Sync + 'static) -> &mut Self
     where
         S: Clone + Send + Sync + 'static,
         O: Operation,
@@ -31,11 +35,7 @@ impl Router {
     }
 
     /// Performs `O` by asking an actor.
-    pub fn forward<M, O>(
-        &mut self,
-        actor: &Handle<M>,
-        ask: fn(O, Reply<Result<O::Output, Problem>>) -> M,
-    ) -> &mut Self
+    pub fn forward<M, O>(&mut self, actor: &Handle<M>, ask: fn(O, Outcome<O>) -> M) -> &mut Self
     where
         M: Send + 'static,
         O: Operation,

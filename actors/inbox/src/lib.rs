@@ -1,1 +1,135 @@
+//! The inbox: drops repeats, works out who is speaking, and sends each message on its way.
 
+mod commands;
+mod pairing;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use anyhow::Result;
+use maestro_config::{Config, Settings};
+use maestro_protocols::job::{Assignment, JobCommand};
+use maestro_protocols::message::Inbound;
+use maestro_protocols::operations::{ListPairings, Pair, Status};
+use maestro_protocols::record::Position;
+use maestro_protocols::tables::{INBOUND, JOB_COMMANDS, OUTBOUND, SEEN, SEEN_ORDER};
+use maestro_protocols::{Identity, Level};
+use maestro_runtime::store::{Batch, Store};
+use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle};
+use maestro_runtime::{Outcome, Router};
+
+use crate::commands::Command;
+use crate::pairing::Pairings;
+
+/// How many messages are remembered in order to know a repeat. Channels repeat only their latest.
+const REMEMBERED: usize = 10_000;
+
+#[derive(Clone)]
+pub struct Inbox {
+    config: Config,
+    store: Store,
+    status: Arc<dyn Fn() -> Status + Send + Sync>,
+}
+
+impl Inbox {
+    pub fn spec(
+        config: Config,
+        store: Store,
+        router: &mut Router,
+        status: impl Fn() -> Status + Send + Sync + 'static,
+    ) -> ChildSpec {
+        let handle = Handle::default();
+        router
+            .on(&store, async |store, ListPairings| Ok(Pairings::load(&store)?.views()))
+            .forward(&handle, |pair, reply| (pair, reply));
+        ChildSpec::from_parts("inbox", &handle, Self { config, store, status: Arc::new(status) }, Ok)
+    }
+
+    /// Says whether the message is new, and remembers it if so.
+    fn notice(&self, position: Position, message: &Inbound, batch: &mut Batch) -> Result<bool> {
+        let key = (message.conversation.clone(), message.receipt.key.clone());
+        let is_new = !batch.puts(SEEN, &key) && self.store.get(SEEN, &key)?.is_none();
+        if is_new {
+            batch.put(SEEN, &key, &());
+            batch.put(SEEN_ORDER, &position, &key);
+        }
+        Ok(is_new)
+    }
+
+    fn forget_oldest(&self, batch: &mut Batch) -> Result<()> {
+        for (position, key) in
+            self.store.first(SEEN_ORDER, self.store.len(SEEN_ORDER)?.saturating_sub(REMEMBERED))?
+        {
+            batch.delete(SEEN_ORDER, &position);
+            batch.delete(SEEN, &key);
+        }
+        Ok(())
+    }
+
+    fn route(&self, message: Inbound, requester: &str, level: Level, settings: &Settings, batch: &mut Batch) {
+        let route = message.route();
+        let answer = match message.text.parse() {
+            Ok(Command::New) => return batch.append(JOB_COMMANDS, &JobCommand::StartAfresh(route)),
+            Ok(Command::Stop) => return batch.append(JOB_COMMANDS, &JobCommand::Stop(route, level)),
+            Ok(Command::Help) => commands::help(&settings.agent.name),
+            Ok(Command::Status) => commands::status(&(self.status)(), level, message.audience),
+            Err(()) if message.text.trim().is_empty() => {
+                "I can read only text, so please write it out.".into()
+            }
+            Err(()) => {
+                let assignment = Assignment {
+                    prompt: message.text,
+                    has_attachment: message.has_attachment,
+                    requester: requester.into(),
+                    authority: level,
+                    priority: level.into(),
+                    time_budget: settings.jobs.time_budget,
+                    route,
+                    asked_at: message.sent_at,
+                };
+                return batch.append(JOB_COMMANDS, &JobCommand::Submit(assignment));
+            }
+        };
+        batch.append(OUTBOUND, &route.say(answer));
+    }
+}
+
+impl Actor for Inbox {
+    type Request = (Pair, Outcome<Pair>);
+    type Event = Infallible;
+
+    fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
+        self.store.watch(INBOUND, cx.alarm());
+        let arrivals = self.store.head(INBOUND)?;
+        if arrivals.is_empty() || cx.is_stopping() {
+            return Ok(());
+        }
+        let (settings, mut batch, mut pairings) = (self.config.settings(), Batch::default(), None);
+        self.forget_oldest(&mut batch)?;
+        for (position, message) in arrivals {
+            let _span = tracing::info_span!("inbox", trace = %message.trace.hex()).entered();
+            batch.delete(INBOUND, &position);
+            if !self.notice(position, &message, &mut batch)? {
+                tracing::debug!("dropped a repeat");
+            } else if let Some(contact) = settings.contacts.find(&message.from) {
+                self.route(message, &contact.name, contact.level, &settings, &mut batch);
+            } else if message.from == Identity::owner() {
+                self.route(message, "the owner", Level::Principal, &settings, &mut batch);
+            } else {
+                let mut known = pairings.take().map_or_else(|| Pairings::load(&self.store), Ok)?;
+                known.greet(&message, &mut batch);
+                pairings = Some(known);
+            }
+        }
+        self.store.write(batch)?;
+        cx.alarm().ring();
+        Ok(())
+    }
+
+    fn request(&mut self, (pair, reply): Self::Request, cx: &mut Context<Self>) -> Result<()> {
+        let mut batch = Batch::default();
+        let paired = Pairings::load(&self.store)?.accept(pair, &self.config, &mut batch);
+        cx.answer(reply, self.store.commit_then(batch, paired));
+        Ok(())
+    }
+}

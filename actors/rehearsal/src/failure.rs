@@ -8,6 +8,7 @@ use crate::script::Delivery;
 const LONGEST_RETRY_AFTER: u64 = 60;
 
 pub struct Failure {
+    pub status: u16,
     pub text: String,
     pub class: ErrorClass,
     pub reason: TerminalReason,
@@ -42,7 +43,14 @@ impl Failure {
             _ => None,
         };
         let reason = if too_long { TerminalReason::PromptTooLong } else { TerminalReason::ApiError };
-        Self { text: format!("API Error: {code} {message}"), class, reason, retried_as, usage_limit }
+        Self {
+            status: code,
+            text: format!("API Error: {code} {message}"),
+            class,
+            reason,
+            retried_as,
+            usage_limit,
+        }
     }
 }
 

@@ -101,6 +101,7 @@ impl Session {
             Ending::Completed(text) => (TerminalReason::Completed, Some(text), None),
             Ending::Failed(failure) => {
                 self.report(&failure)?;
+                turn.result.api_error_status = Some(failure.status);
                 (failure.reason, Some(failure.text), None)
             }
             Ending::OverBudget(budget) => {

@@ -108,10 +108,20 @@ impl Store {
         async move { syncing?.await.map_err(|error| store.fail(&error)) }
     }
 
-    /// Writes and syncs: what must come before an acknowledgement.
-    pub async fn commit(&self, batch: Batch) -> Result<()> {
-        self.write(batch)?;
-        self.sync().await
+    /// Writes at once, and completes when that is on the disk: what must precede an acknowledgement.
+    pub fn commit(&self, batch: Batch) -> impl Future<Output = Result<()>> + Send + use<> {
+        let syncing = self.write(batch).map(|()| self.sync());
+        async move { syncing?.await }
+    }
+
+    /// As [`Self::commit`], yielding `answer` once it is safe to give.
+    pub fn commit_then<T>(
+        &self,
+        batch: Batch,
+        answer: T,
+    ) -> impl Future<Output = anyhow::Result<T>> + use<T> {
+        let committing = self.commit(batch);
+        async move { Ok(committing.await.map(|()| answer)?) }
     }
 
     pub fn get<K: Key, V: Record>(&self, table: Table<K, V>, key: &K) -> Result<Option<V>> {

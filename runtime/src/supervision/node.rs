@@ -35,6 +35,7 @@ struct Instance {
     cell: Option<ActorCell>,
     started_at: Option<Timestamp>,
     activity: Option<String>,
+    process: Option<u32>,
     problem: Option<Problem>,
 }
 
@@ -107,6 +108,7 @@ impl Node {
             restarts: status.starts.saturating_sub(1),
             last_failure: status.last_failure.clone(),
             activity: status.instance.activity.clone(),
+            process: status.instance.process,
             problem: status.instance.problem.clone(),
             children: status
                 .children
@@ -125,6 +127,10 @@ pub struct Reporter(pub(super) Arc<Node>);
 impl Reporter {
     pub fn activity(&self, activity: impl Into<String>) {
         self.0.status.lock().instance.activity = Some(activity.into());
+    }
+
+    pub fn process(&self, pid: Option<u32>) {
+        self.0.status.lock().instance.process = pid;
     }
 
     /// Logs a change only, so a lasting fault is said once.

@@ -1,0 +1,75 @@
+//! Keeps jobs, their indexes and each conversation's latest exchanges in step in the store.
+
+use maestro_protocols::job::{Exchange, Job, JobState};
+use maestro_protocols::tables::*;
+use maestro_protocols::{Address, JobId, abridge};
+use maestro_runtime::store::{Batch, Result, Store};
+
+/// How many done and cancelled jobs stay at hand for `maestro job`.
+const FINISHED_KEPT: usize = 2000;
+/// How many exchanges a recap holds, and how much of each side of one.
+const EXCHANGES_KEPT: u64 = 20;
+const EXCHANGE_BYTES: usize = 1500;
+
+/// Stores a job whose state was `before`, or that is new.
+pub fn save(job: &Job, before: Option<&JobState>, batch: &mut Batch) {
+    let (id, place) = (&job.id, &(job.conversation().clone(), job.id));
+    match before {
+        Some(JobState::Queued { .. }) => batch.delete(QUEUED_JOBS, place),
+        Some(JobState::Running { .. }) => batch.delete(RUNNING_JOBS, id),
+        Some(JobState::Dead(_)) => batch.delete(DEAD_JOBS, id),
+        Some(JobState::Done { .. } | JobState::Cancelled) => batch.delete(FINISHED_JOBS, id),
+        None => {}
+    }
+    match job.state {
+        JobState::Queued { .. } => batch.put(QUEUED_JOBS, place, &()),
+        JobState::Running { .. } => batch.put(RUNNING_JOBS, id, &()),
+        JobState::Dead(_) => batch.put(DEAD_JOBS, id, &()),
+        JobState::Done { .. } | JobState::Cancelled => batch.put(FINISHED_JOBS, id, &()),
+    }
+    batch.put(JOBS, id, job);
+}
+
+/// Changes a job and stores it.
+pub fn update<T>(job: &mut Job, batch: &mut Batch, change: impl FnOnce(&mut Job) -> T) -> T {
+    let before = job.state.clone();
+    let outcome = change(job);
+    save(job, Some(&before), batch);
+    outcome
+}
+
+/// The newest job is never forgotten, so its id is the last one given out.
+pub fn last_id(store: &Store) -> Result<JobId> {
+    Ok(store.last(JOBS, 1)?.pop().map_or(JobId(0), |(id, _)| id))
+}
+
+pub fn forget_oldest(store: &Store) -> Result<()> {
+    let mut batch = Batch::default();
+    for (id, ()) in store.first(FINISHED_JOBS, store.len(FINISHED_JOBS)?.saturating_sub(FINISHED_KEPT))? {
+        batch.delete(FINISHED_JOBS, &id);
+        batch.delete(JOBS, &id);
+    }
+    store.write(batch)
+}
+
+pub fn remember(store: &Store, job: &Job, reply: &str, batch: &mut Batch) -> Result<()> {
+    let conversation = job.conversation();
+    let number = store.last_in(EXCHANGES, conversation, 1)?.pop().map_or(1, |(last, _)| last + 1);
+    let exchange = Exchange {
+        epoch: job.epoch,
+        requester: job.assignment.requester.clone(),
+        prompt: abridge(&job.assignment.prompt, EXCHANGE_BYTES),
+        reply: abridge(reply, EXCHANGE_BYTES),
+    };
+    batch.put(EXCHANGES, &(conversation.clone(), number), &exchange);
+    if number > EXCHANGES_KEPT {
+        batch.delete(EXCHANGES, &(conversation.clone(), number - EXCHANGES_KEPT));
+    }
+    Ok(())
+}
+
+pub fn recall(store: &Store, conversation: &Address, epoch: u32) -> Result<Vec<Exchange>> {
+    let exchanges =
+        store.first_in(EXCHANGES, conversation, usize::MAX)?.into_iter().map(|(_, exchange)| exchange);
+    Ok(exchanges.filter(|exchange| exchange.epoch == epoch).collect())
+}

@@ -1,0 +1,56 @@
+//! The operations on jobs. Reads go straight to the store, and changes to the scheduler.
+
+use maestro_protocols::operations::{JobDetail, JobSummary, ListJobs, ShowJob, Stage};
+use maestro_protocols::tables::{DEAD_JOBS, FINISHED_JOBS, JOBS, QUEUED_JOBS, RUNNING_JOBS};
+use maestro_protocols::{Code, JobId, Problem};
+use maestro_runtime::Router;
+use maestro_runtime::store::Store;
+use maestro_runtime::supervision::Handle;
+
+use crate::scheduler::Request;
+
+/// The most that one listing holds.
+const LISTING_LIMIT: usize = 10_000;
+
+pub fn route(router: &mut Router, scheduler: &Handle<Request>, store: &Store) {
+    router
+        .on(store, list)
+        .on(store, show)
+        .forward(scheduler, Request::Cancel)
+        .forward(scheduler, Request::Retry);
+}
+
+async fn list(store: Store, ListJobs { state, limit }: ListJobs) -> Result<Vec<JobSummary>, Problem> {
+    let limit = limit.min(LISTING_LIMIT);
+    let wants = |stage| state.is_none_or(|wanted| wanted == stage);
+    let mut ids = Vec::new();
+    for (index, stage) in [(RUNNING_JOBS, Stage::Running), (DEAD_JOBS, Stage::Dead)] {
+        ids.extend(store.last(index, if wants(stage) { limit } else { 0 })?);
+    }
+    if wants(Stage::Done) || wants(Stage::Cancelled) {
+        ids.extend(store.last(FINISHED_JOBS, state.map_or(limit, |_| usize::MAX))?);
+    }
+    if wants(Stage::Queued) {
+        for conversation in store.groups(QUEUED_JOBS)? {
+            ids.extend(store.last_in(QUEUED_JOBS, &conversation, limit)?);
+        }
+    }
+    ids.sort_unstable_by(|a, b| b.cmp(a));
+    ids.dedup();
+    let mut jobs = Vec::new();
+    for (id, ()) in ids {
+        if jobs.len() == limit {
+            break;
+        }
+        jobs.extend(store.get(JOBS, &id)?.map(|job| JobSummary::from(&job)).filter(|job| wants(job.state)));
+    }
+    Ok(jobs)
+}
+
+async fn show(store: Store, ShowJob { id }: ShowJob) -> Result<JobDetail, Problem> {
+    store.get(JOBS, &id)?.map(JobDetail::from).ok_or_else(|| not_found(id))
+}
+
+pub fn not_found(id: JobId) -> Problem {
+    Problem::new(Code::NotFound, format!("There is no job {id}"), "`maestro job list` shows the latest jobs")
+}

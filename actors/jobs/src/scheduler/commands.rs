@@ -1,0 +1,152 @@
+//! What people do to jobs: through the inbox's queue, and by hand.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use maestro_protocols::job::{Conversation, Job, JobCommand, JobState};
+use maestro_protocols::message::Route;
+use maestro_protocols::operations::{JobSummary, Stage};
+use maestro_protocols::tables::{CONVERSATIONS, JOB_COMMANDS, JOBS, OUTBOUND, QUEUED_JOBS};
+use maestro_protocols::{Address, Channel, Code, JobId, Level, Problem};
+use maestro_runtime::store::Batch;
+
+use super::Scheduler;
+use crate::turn::Ending;
+use crate::{ledger, lifecycle, operations};
+
+impl Scheduler {
+    /// Carries out some queued commands, and says whether any are left.
+    pub(super) fn take_commands(&mut self) -> Result<bool> {
+        let (mut batch, mut touched) = (Batch::default(), HashSet::new());
+        for (position, command) in self.jobs.store.head(JOB_COMMANDS)? {
+            // The other commands read what came before them, so each gets a commit of its own.
+            let stands_alone = !matches!(command, JobCommand::Submit(_));
+            if stands_alone && !batch.is_empty() {
+                break;
+            }
+            batch.delete(JOB_COMMANDS, &position);
+            touched.insert(self.carry_out(command, &mut batch)?);
+            if stands_alone {
+                break;
+            }
+        }
+        self.jobs.store.write(batch)?;
+        for conversation in touched {
+            self.find_next(&conversation)?;
+            // Someone who writes again may have mended what their conversation was waiting out.
+            self.next.entry(conversation).and_modify(|next| next.not_before = Timestamp::MIN);
+        }
+        Ok(self.jobs.store.len(JOB_COMMANDS)? > 0)
+    }
+
+    fn carry_out(&mut self, command: JobCommand, batch: &mut Batch) -> Result<Address> {
+        match command {
+            JobCommand::Submit(assignment) => {
+                let epoch = self.conversation(&assignment.route.to)?.epoch;
+                self.last_id.0 += 1;
+                let job = lifecycle::create(self.last_id, assignment, epoch, Timestamp::now());
+                ledger::save(&job, None, batch);
+                Ok(job.assignment.route.to)
+            }
+            JobCommand::StartAfresh(route) => {
+                let mut conversation = self.conversation(&route.to)?;
+                conversation.epoch += 1;
+                batch.put(CONVERSATIONS, &route.to, &conversation);
+                batch.append(OUTBOUND, &route.say("Your next message starts a fresh conversation."));
+                Ok(route.to)
+            }
+            JobCommand::Stop(route, level) => {
+                let answer = match self.stop(&route, level, batch)? {
+                    0 => "There is nothing of yours to stop.".into(),
+                    1 => "Stopped.".into(),
+                    count => format!("Stopped, and dropped {count} unanswered messages."),
+                };
+                batch.append(OUTBOUND, &route.say(answer));
+                Ok(route.to)
+            }
+        }
+    }
+
+    fn stop(&mut self, route: &Route, level: Level, batch: &mut Batch) -> Result<usize> {
+        let running = self.running.get(&route.to).map(|running| running.job);
+        let queued =
+            self.jobs.store.first_in(QUEUED_JOBS, &route.to, usize::MAX)?.into_iter().map(|(id, ())| id);
+        let mut count = 0;
+        for id in running.into_iter().chain(queued).collect::<BTreeSet<_>>() {
+            let mut job = self.job(id)?;
+            if job.assignment.authority <= level && job.state != JobState::Cancelled {
+                self.cancel(&mut job, batch);
+                count += 1;
+            }
+        }
+        Ok(count)
+    }
+
+    fn cancel(&mut self, job: &mut Job, batch: &mut Batch) {
+        if let Some(running) =
+            self.running.get_mut(job.conversation()).filter(|running| running.job == job.id)
+        {
+            running.halt(Ending::Cancelled);
+        }
+        // A command may be waiting for it.
+        if job.conversation().channel == Channel::Terminal && !matches!(job.state, JobState::Dead(_)) {
+            let remedy = format!("`maestro job retry {}` runs it after all", job.id);
+            let problem = Problem::new(Code::Cancelled, format!("Job {} was cancelled", job.id), remedy);
+            batch.append(OUTBOUND, &job.assignment.route.explain(problem));
+        }
+        ledger::update(job, batch, |job| job.state = JobState::Cancelled);
+    }
+
+    pub(super) fn cancel_by_hand(&mut self, id: JobId) -> Result<Result<JobSummary, Problem>> {
+        self.by_hand(
+            id,
+            "cancelled",
+            &[Stage::Queued, Stage::Running, Stage::Dead],
+            |scheduler, job, batch| {
+                scheduler.cancel(job, batch);
+                Ok(())
+            },
+        )
+    }
+
+    pub(super) fn retry_by_hand(&mut self, id: JobId) -> Result<Result<JobSummary, Problem>> {
+        self.by_hand(
+            id,
+            "retried",
+            &[Stage::Queued, Stage::Dead, Stage::Cancelled],
+            |scheduler, job, batch| {
+                let conversation = scheduler.conversation(job.conversation())?;
+                ledger::update(job, batch, |job| lifecycle::revive(job, &conversation, Timestamp::now()));
+                Ok(())
+            },
+        )
+    }
+
+    /// The outer error is the scheduler's own failure, and the inner one the caller's.
+    fn by_hand(
+        &mut self,
+        id: JobId,
+        verb: &str,
+        allowed: &[Stage],
+        change: impl FnOnce(&mut Self, &mut Job, &mut Batch) -> Result<()>,
+    ) -> Result<Result<JobSummary, Problem>> {
+        let Some(mut job) = self.jobs.store.get(JOBS, &id)? else {
+            return Ok(Err(operations::not_found(id)));
+        };
+        let stage = Stage::from(&job.state);
+        if !allowed.contains(&stage) {
+            let message = format!("Job {id} is {stage}, so it cannot be {verb}");
+            return Ok(Err(Problem::new(Code::WrongState, message, format!("See `maestro job show {id}`"))));
+        }
+        let mut batch = Batch::default();
+        change(self, &mut job, &mut batch)?;
+        self.jobs.store.write(batch)?;
+        self.find_next(job.conversation())?;
+        Ok(Ok(JobSummary::from(&job)))
+    }
+
+    pub(super) fn conversation(&self, address: &Address) -> Result<Conversation> {
+        Ok(self.jobs.store.get(CONVERSATIONS, address)?.unwrap_or_default())
+    }
+}

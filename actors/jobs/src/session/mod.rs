@@ -1,0 +1,261 @@
+//! A session actor: one conversation's engine process, and the one turn that it may be running.
+
+mod dialogue;
+mod launch;
+mod process;
+mod sweep;
+mod tools;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use maestro_protocols::claude::{ControlResponse, Input, Output, System};
+use maestro_protocols::message::{Activity, OutboxRequest};
+use maestro_protocols::tables::PROCESSES;
+use maestro_protocols::{Address, Reply, abridge};
+use maestro_runtime::store::Batch;
+use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle, Shutdown};
+use tokio::sync::oneshot;
+use tracing::Span;
+use uuid::Uuid;
+
+use self::dialogue::{Dialogue, Step};
+pub use self::launch::find_engine;
+use self::process::{Exit, Process};
+use self::sweep::Family;
+pub use self::tools::Authority;
+use self::tools::Tools;
+use crate::turn::{Ending, Order, Report};
+use crate::{Jobs, prompt};
+
+/// Covers an interrupt, a SIGTERM and a SIGKILL, each given its time.
+pub const TIME_TO_STOP: Duration = Duration::from_secs(8);
+const DETAIL_BYTES: usize = 600;
+
+pub struct Run {
+    pub order: Order,
+    /// Ends the turn early, with the ending that is sent.
+    pub halted: oneshot::Receiver<Ending>,
+    pub reply: Reply<Report>,
+    pub span: Span,
+}
+
+pub enum Event {
+    Heard(Box<Output>),
+    /// The process and everything that it started are gone.
+    Gone(Exit),
+    Halt(Uuid, Ending),
+}
+
+struct Engine {
+    process: Process,
+    session: Uuid,
+    /// Whether it has answered `initialize`.
+    is_ready: bool,
+}
+
+struct Turn {
+    order: Order,
+    dialogue: Dialogue,
+    /// Whether the present process has been this turn's since before it began to stop.
+    has_engine: bool,
+    reply: Reply<Report>,
+    span: Span,
+}
+
+pub struct Session {
+    jobs: Jobs,
+    conversation: Address,
+    engine: Option<Engine>,
+    turn: Option<Turn>,
+}
+
+impl Session {
+    pub fn spec(handle: &Handle<Run>, jobs: Jobs, conversation: Address) -> ChildSpec {
+        let start = |(jobs, conversation)| Ok(Self { jobs, conversation, engine: None, turn: None });
+        ChildSpec::from_parts(conversation.to_string(), handle, (jobs, conversation), start)
+            .shutdown(Shutdown::Within(TIME_TO_STOP))
+    }
+
+    fn launch(&self, order: &Order, cx: &mut Context<Self>) -> Result<Result<Engine, Ending>> {
+        let (config, family) =
+            (&self.jobs.config, Family::of(&self.jobs.config.home, Some(&self.conversation)));
+        let launched = config.home.charter().and_then(|charter| {
+            let spawned = Process::spawn(launch::command(&self.jobs, order)?, family, cx.events());
+            Ok((charter, spawned.map_err(|error| launch::cannot_run(&self.jobs, &error))?))
+        });
+        let (charter, (process, watch)) = match launched {
+            Ok(launched) => launched,
+            Err(problem) => return Ok(Err(problem.into())),
+        };
+        cx.expect(async { Ok(Event::Gone(watch.await?)) });
+        process.send(dialogue::initialize(prompt::system(&config.settings().agent.name, &charter)));
+        self.jobs.store.write(Batch::of(|batch| {
+            process.stamp.iter().for_each(|stamp| batch.put(PROCESSES, &self.conversation, stamp))
+        }))?;
+        Ok(Ok(Engine { process, session: order.session.id, is_ready: false }))
+    }
+
+    /// Follows every change: gives the turn a process, does what its dialogue asks, and reports its end.
+    fn proceed(&mut self, cx: &mut Context<Self>) -> Result<()> {
+        if let Some(mut turn) = self.turn.take() {
+            let _span = turn.span.clone().entered();
+            self.provide_engine(&mut turn, cx)?;
+            self.converse(&mut turn, cx);
+            if turn.dialogue.is_answered() || turn.dialogue.has_ended() && !turn.has_engine {
+                let mut report = turn.dialogue.into_report();
+                report.detail = report
+                    .detail
+                    .map(|detail| abridge(&self.jobs.config.secrets().redact(&detail), DETAIL_BYTES));
+                let _ = turn.reply.send(report);
+            } else {
+                self.turn = Some(turn);
+            }
+        }
+        if let (None, Some(engine), true) = (&self.turn, &mut self.engine, cx.is_stopping()) {
+            engine.process.stop();
+        }
+        cx.report().process(self.engine.as_ref().map(|engine| engine.process.pid));
+        cx.report()
+            .activity(self.turn.as_ref().map_or("idle".into(), |turn| format!("job {}", turn.order.job)));
+        Ok(())
+    }
+
+    fn provide_engine(&mut self, turn: &mut Turn, cx: &mut Context<Self>) -> Result<()> {
+        if turn.has_engine || turn.dialogue.has_ended() {
+            return Ok(());
+        }
+        match &mut self.engine {
+            Some(engine) if engine.session == turn.order.session.id && !engine.process.is_stopping() => {
+                turn.has_engine = true
+            }
+            Some(unfit) => unfit.process.stop(),
+            None => match self.launch(&turn.order, cx)? {
+                Ok(engine) => (self.engine, turn.has_engine) = (Some(engine), true),
+                Err(ending) => turn.dialogue.end(ending, None),
+            },
+        }
+        Ok(())
+    }
+
+    fn converse(&mut self, turn: &mut Turn, cx: &mut Context<Self>) {
+        let Some(engine) = self.engine.as_mut().filter(|_| turn.has_engine) else { return };
+        loop {
+            match turn.dialogue.step(engine.is_ready, Timestamp::now()) {
+                Step::Say(uuid) => {
+                    engine.process.send(dialogue::user_message(uuid, std::mem::take(&mut turn.order.texts)))
+                }
+                Step::Direct(directive) => engine.process.send(dialogue::directive(directive)),
+                Step::ShowWorking => drop(
+                    self.jobs.outbox.send(OutboxRequest::Show(turn.order.route.clone(), Activity::Working)),
+                ),
+                Step::WaitUntil(time) => return cx.wake_by(time),
+                Step::EndProcess => return engine.process.stop(),
+                Step::Done => return,
+            }
+        }
+    }
+
+    fn hear(&mut self, output: Output) {
+        let Some(engine) = &mut self.engine else { return };
+        let mut turn = self.turn.as_mut().filter(|turn| turn.has_engine);
+        turn.iter_mut().for_each(|turn| turn.dialogue.heard_something(Timestamp::now()));
+        match (output, turn) {
+            (Output::ControlResponse { response: ControlResponse::Success { .. } }, _) => {
+                engine.is_ready = true
+            }
+            (Output::ControlRequest { request_id, request }, turn) => {
+                let order = turn.as_ref().filter(|turn| !turn.dialogue.has_ended()).map(|turn| &turn.order);
+                let tools = Tools::new(
+                    &self.jobs.config,
+                    order.map_or(Authority::None, |order| order.authority),
+                    engine.session,
+                );
+                let (response, denied) = tools.answer(request_id, request);
+                turn.zip(denied).into_iter().for_each(|(turn, tool)| turn.dialogue.denied(tool));
+                engine.process.send(Input::ControlResponse { response });
+            }
+            (output, Some(turn)) => {
+                if let Some(activity) = turn.dialogue.hear(output) {
+                    let _ = self.jobs.outbox.send(OutboxRequest::Show(turn.order.route.clone(), activity));
+                }
+            }
+            // It has begun a turn that the governor never admitted.
+            (Output::System(System::Init { .. }), None) => engine.process.stop(),
+            (_, None) => {}
+        }
+    }
+}
+
+impl Actor for Session {
+    type Request = Run;
+    type Event = Event;
+
+    fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
+        if let (Some(turn), true) = (&mut self.turn, cx.is_stopping()) {
+            turn.dialogue.halt(Ending::Suspended);
+        }
+        self.proceed(cx)
+    }
+
+    fn request(&mut self, Run { order, mut halted, reply, span }: Run, cx: &mut Context<Self>) -> Result<()> {
+        ensure!(self.turn.is_none(), "job {} arrived during another turn", order.job);
+        let mut dialogue = Dialogue::new(order.time_budget, Timestamp::now());
+        match halted.try_recv() {
+            Ok(why) => dialogue.halt(why),
+            Err(_) if cx.is_stopping() => dialogue.halt(Ending::Suspended),
+            Err(oneshot::error::TryRecvError::Closed) => dialogue.halt(Ending::Interrupted),
+            Err(oneshot::error::TryRecvError::Empty) => {
+                let id = dialogue.id();
+                cx.expect(async move { Ok(Event::Halt(id, halted.await.unwrap_or(Ending::Interrupted))) });
+            }
+        }
+        self.turn = Some(Turn { order, dialogue, has_engine: false, reply, span });
+        self.proceed(cx)
+    }
+
+    fn event(&mut self, event: Event, cx: &mut Context<Self>) -> Result<()> {
+        match event {
+            Event::Heard(output) => self.hear(*output),
+            Event::Halt(id, why) => {
+                self.turn
+                    .iter_mut()
+                    .filter(|turn| turn.dialogue.id() == id)
+                    .for_each(|turn| turn.dialogue.halt(why.clone()));
+            }
+            Event::Gone(exit) => {
+                let was_ready = self.engine.take().is_some_and(|engine| engine.is_ready);
+                self.jobs.store.write(Batch::of(|batch| batch.delete(PROCESSES, &self.conversation)))?;
+                if let Some(turn) = self.turn.as_mut().filter(|turn| turn.has_engine) {
+                    turn.has_engine = false;
+                    let ending = if was_ready || exit.was_killed {
+                        Ending::Crashed
+                    } else {
+                        dialogue::cannot_start().into()
+                    };
+                    turn.dialogue.end(ending, Some(exit.description));
+                }
+            }
+        }
+        self.proceed(cx)
+    }
+
+    fn is_drained(&self) -> bool {
+        self.engine.is_none() && self.turn.is_none()
+    }
+}
+
+/// Ends every process that an earlier daemon, or an earlier instance of these actors, left behind.
+pub async fn end_leftovers(jobs: &Jobs) -> Result<()> {
+    let recorded = jobs.store.first(PROCESSES, usize::MAX)?;
+    let mut family = Family::of(&jobs.config.home, None);
+    family.adopt(recorded.iter().map(|(_, stamp)| *stamp));
+    match tokio::task::spawn_blocking(move || family.end()).await?? {
+        0 => {}
+        count => tracing::info!("ended {count} processes left from before"),
+    }
+    Ok(jobs.store.write(Batch::of(|batch| {
+        recorded.iter().for_each(|(conversation, _)| batch.delete(PROCESSES, conversation))
+    }))?)
+}

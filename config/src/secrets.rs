@@ -1,0 +1,156 @@
+//! `.env` and the daemon's own environment: who may see which value.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use maestro_protocols::{Code, Problem};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::files;
+
+/// What any program needs in order to run as this user on this network.
+const MACHINE: &[&str] = &[
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LC_CTYPE",
+    "LOGNAME",
+    "PATH",
+    "SHELL",
+    "TMPDIR",
+    "TZ",
+    "USER",
+    "ALL_PROXY",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "all_proxy",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+];
+
+/// The model's own credentials, and where to use them.
+const MODEL: &[&str] = &[
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_BASE_URL",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "CLAUDE_CONFIG_DIR",
+];
+
+/// A variable with one of these words in its name is kept out of logs and errors.
+const SECRET_WORDS: &[&str] = &["KEY", "PASS", "SECRET", "TOKEN"];
+/// Blanking anything shorter would mangle ordinary text.
+const SHORTEST_SECRET: usize = 5;
+
+pub struct Secrets(BTreeMap<String, Variable>);
+
+struct Variable {
+    value: SecretString,
+    in_file: bool,
+}
+
+impl Secrets {
+    /// The file wins over the environment, so that a stray variable cannot switch accounts.
+    pub fn read(
+        path: &Path,
+        environment: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Self, Problem> {
+        let mut variables = BTreeMap::new();
+        let mut set = |name, value: String, in_file| {
+            if !value.is_empty() {
+                variables.insert(name, Variable { value: value.into(), in_file });
+            }
+        };
+        for (name, value) in environment {
+            if let (Ok(name), Ok(value)) = (name.into_string(), value.into_string()) {
+                set(name, value, false);
+            }
+        }
+        // Line by line, because dotenvy's errors quote the secret and give no line number.
+        for (number, line) in (1..).zip(files::read(path)?.lines()) {
+            if let Some(entry) = dotenvy::from_read_iter(line.trim().as_bytes()).next() {
+                let message = || format!("{}, line {number}: expected NAME=value", path.display());
+                let remedy = "Put single quotes around a value that holds a space, a quote or a $";
+                let (name, value) = entry.map_err(|_| Problem::new(Code::BadConfig, message(), remedy))?;
+                set(name, value, true);
+            }
+        }
+        Ok(Self(variables))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&SecretString> {
+        self.0.get(name).map(|variable| &variable.value)
+    }
+
+    /// All that a session's process may see. No channel's secret is among it.
+    pub fn for_engine(&self) -> impl Iterator<Item = (&str, &str)> {
+        let passes = |name: &str, variable: &Variable| {
+            MACHINE.contains(&name)
+                || MODEL.contains(&name)
+                || (variable.in_file && name.starts_with("CLAUDE_CODE_"))
+        };
+        let passed = self.0.iter().filter(move |(name, variable)| passes(name, variable));
+        passed.map(|(name, variable)| (name.as_str(), variable.value.expose_secret()))
+    }
+
+    /// Replaces each secret in `text` with its name.
+    pub fn redact(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        for (name, variable) in &self.0 {
+            let value = variable.value.expose_secret();
+            let is_secret = || SECRET_WORDS.iter().any(|word| name.contains(word)) || url_has_password(value);
+            if value.len() >= SHORTEST_SECRET && text.contains(value) && is_secret() {
+                text = text.replace(value, &format!("[{name}]"));
+            }
+        }
+        text
+    }
+}
+
+fn url_has_password(value: &str) -> bool {
+    url::Url::parse(value).is_ok_and(|url| url.password().is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(file: &str, environment: &[(&str, &str)]) -> Result<Secrets, Problem> {
+        let path = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&path, file).unwrap();
+        Secrets::read(path.path(), environment.iter().map(|(name, value)| (name.into(), value.into())))
+    }
+
+    #[test]
+    fn the_engine_sees_only_its_own_variables_and_the_file_wins() {
+        let file = "\u{feff}ANTHROPIC_API_KEY = mine \r\n\r\n# note\r\nexport CLAUDE_CODE_X='a b$c'\r\nTELEGRAM_BOT_TOKEN=1:t\r\nPATH=";
+        let stray =
+            [("ANTHROPIC_API_KEY", "stray"), ("CLAUDE_CODE_Y", "1"), ("AWS_SECRET", "s"), ("PATH", "/bin")];
+        let secrets = read(file, &stray).unwrap();
+        let expected = [("ANTHROPIC_API_KEY", "mine"), ("CLAUDE_CODE_X", "a b$c"), ("PATH", "/bin")];
+        assert_eq!(secrets.for_engine().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_bad_line_is_named_without_its_content() {
+        let error = read("A=1\nSOME_TOKEN=two hushed words\n", &[]).err().unwrap().to_string();
+        assert!(error.contains("line 2: expected NAME=value") && !error.contains("hushed"), "{error}");
+    }
+
+    #[test]
+    fn secrets_are_blanked_wherever_they_came_from() {
+        let secrets =
+            read("BOT_TOKEN=12:abcdef", &[("https_proxy", "http://u:pw@h"), ("HOME", "/home/a")]).unwrap();
+        assert_eq!(
+            secrets.redact("/bot12:abcdef/x via http://u:pw@h in /home/a"),
+            "/bot[BOT_TOKEN]/x via [https_proxy] in /home/a"
+        );
+    }
+}

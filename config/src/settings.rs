@@ -1,0 +1,305 @@
+//! `maestro.toml`. Every key has a default, and an unknown key is an error.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use jiff::tz::TimeZone;
+use maestro_protocols::{Problem, Usd};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use strum::VariantNames;
+use url::Url;
+
+use crate::{Contacts, files, parse};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub agent: Agent,
+    pub engine: Engine,
+    pub jobs: Jobs,
+    pub governor: Governor,
+    pub channels: Channels,
+    pub contacts: Contacts,
+}
+
+impl Settings {
+    pub fn read(path: &Path) -> Result<Self, Problem> {
+        parse::toml(path, &files::read(path)?)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Agent {
+    pub name: String,
+    #[serde(deserialize_with = "time_zone")]
+    pub timezone: TimeZone,
+}
+
+impl Default for Agent {
+    fn default() -> Self {
+        Self { name: "Maestro".into(), timezone: TimeZone::system() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Engine {
+    #[serde(deserialize_with = "choice")]
+    pub kind: EngineKind,
+    pub program: PathBuf,
+    pub model: Option<String>,
+    #[serde(deserialize_with = "choices")]
+    pub allowed_tools: Vec<Tool>,
+    #[serde(deserialize_with = "duration")]
+    pub keep_warm: Duration,
+    pub max_context_tokens: u64,
+}
+
+impl Default for Engine {
+    fn default() -> Self {
+        Self {
+            kind: EngineKind::Claude,
+            program: "claude".into(),
+            model: None,
+            allowed_tools: Vec::new(),
+            keep_warm: Duration::from_mins(10),
+            max_context_tokens: 150_000,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum EngineKind {
+    Claude,
+    Rehearsal,
+}
+
+/// The tools of Claude Code that a session has. Its own orchestration tools are left out.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(ascii_case_insensitive)]
+pub enum Tool {
+    Read,
+    Glob,
+    Grep,
+    Write,
+    Edit,
+    Bash,
+    WebFetch,
+    WebSearch,
+}
+
+impl Tool {
+    pub const NAMES: &[&str] = Self::VARIANTS;
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Jobs {
+    #[serde(deserialize_with = "duration")]
+    pub time_budget: Duration,
+    pub max_attempts: NonZeroU32,
+    #[serde(deserialize_with = "duration")]
+    pub drain: Duration,
+}
+
+impl Default for Jobs {
+    fn default() -> Self {
+        Self {
+            time_budget: Duration::from_mins(30),
+            max_attempts: const { NonZeroU32::new(5).unwrap() },
+            drain: Duration::from_secs(5),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Governor {
+    pub max_sessions: NonZeroUsize,
+    #[serde(deserialize_with = "dollars")]
+    pub daily_budget_usd: Usd,
+}
+
+impl Default for Governor {
+    fn default() -> Self {
+        Self { max_sessions: const { NonZeroUsize::new(8).unwrap() }, daily_budget_usd: Usd(20.0) }
+    }
+}
+
+/// A channel is on when its table is present.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Channels {
+    pub telegram: Option<Telegram>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Telegram {
+    #[serde(deserialize_with = "web_address")]
+    pub api_url: Url,
+    #[serde(deserialize_with = "choice")]
+    pub groups: GroupReplies,
+}
+
+impl Default for Telegram {
+    fn default() -> Self {
+        Self {
+            api_url: "https://api.telegram.org".parse().expect("a valid URL"),
+            groups: GroupReplies::Addressed,
+        }
+    }
+}
+
+/// Which of a group's messages are meant for the agent.
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum GroupReplies {
+    /// Mentions, replies to it, and commands.
+    Addressed,
+    All,
+}
+
+fn choice<'de, D: Deserializer<'de>, T: FromStr + VariantNames>(deserializer: D) -> Result<T, D::Error> {
+    choose(&String::deserialize(deserializer)?)
+}
+
+fn choices<'de, D: Deserializer<'de>, T: FromStr + VariantNames>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    Vec::<String>::deserialize(deserializer)?.iter().map(|name| choose(name)).collect()
+}
+
+fn choose<T: FromStr + VariantNames, E: Error>(name: &str) -> Result<T, E> {
+    name.parse().map_err(|_| {
+        E::custom(format!("unknown value `{name}`, expected one of `{}`", T::VARIANTS.join("`, `")))
+    })
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let expected =
+        || D::Error::custom(r#"expected a duration of at most 720 hours, such as "45s", "10m" or "2h""#);
+    let duration: SignedDuration =
+        String::deserialize(deserializer).ok().and_then(|text| text.parse().ok()).ok_or_else(expected)?;
+    duration.try_into().ok().filter(|&duration| duration <= Duration::from_hours(720)).ok_or_else(expected)
+}
+
+fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Usd, D::Error> {
+    let amount = Some(f64::deserialize(deserializer)?).filter(|amount| amount.is_finite() && *amount >= 0.0);
+    amount.map(Usd).ok_or_else(|| D::Error::custom("expected a finite amount of dollars, zero or more"))
+}
+
+fn time_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TimeZone, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    TimeZone::get(&name)
+        .map_err(|_| D::Error::custom(format!("`{name}` is not a time zone such as `Europe/Paris`")))
+}
+
+fn web_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Error> {
+    let url = String::deserialize(deserializer)?
+        .parse::<Url>()
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| D::Error::custom("expected an address that starts with http:// or https://"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Settings, String> {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("maestro.toml");
+        std::fs::write(&path, text).unwrap();
+        Settings::read(&path)
+            .map_err(|problem| problem.to_string().replace(&format!("{}, ", path.display()), ""))
+    }
+
+    #[test]
+    fn the_shipped_file_and_an_empty_one_hold_the_defaults() {
+        assert_eq!(read(""), Ok(Settings::default()));
+        assert_eq!(read(include_str!("../kit/maestro.toml")), Ok(Settings::default()));
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_or_typed_in_capitals_reads_the_same() {
+        let clean = "[engine]\nkind = \"rehearsal\"\n[governor]\ndaily_budget_usd = 5.0\n\
+            [[contacts]]\nname = \"A\"\nlevel = \"team\"\nhandles = [\"telegram:7\"]\n";
+        let typed = clean
+            .replace("rehearsal", "Rehearsal")
+            .replace("team", "TEAM")
+            .replace("telegram:", "Telegram: ");
+        let saved = format!("\u{feff}{}", typed.replace("5.0", "5").replace('\n', "\r\n\r\n"));
+        assert_eq!(read(&saved).unwrap(), read(clean).unwrap());
+        assert_eq!(read(&saved).unwrap().engine.kind, EngineKind::Rehearsal);
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line_and_the_nearest_right_name() {
+        let contact = |level, handle| {
+            format!("[[contacts]]\nname = \"A\"\nlevel = \"{level}\"\nhandles = [\"{handle}\"]\n")
+        };
+        let cases = [
+            (
+                "\n[governor]\nmax_session = 2".into(),
+                "line 3: unknown key `max_session`",
+                "Change it to `max_sessions`.",
+            ),
+            ("[Engine]".into(), "line 1: unknown key `Engine`", "Change it to `engine`."),
+            ("[channels.telegam]".into(), "line 1: unknown key `telegam`", "Change it to `telegram`."),
+            (
+                "[engine]\nkind = \"cluade\"".into(),
+                "line 2: unknown value `cluade`",
+                "Change it to `claude`.",
+            ),
+            (
+                contact("principle", "telegram:1"),
+                "line 3: unknown level `principle`",
+                "Change it to `principal`.",
+            ),
+            (
+                contact("team", "telegram:@sam"),
+                "line 4: `@sam` is not a numeric Telegram user id",
+                "Correct that line.",
+            ),
+            (
+                contact("team", "telegram:1").repeat(2),
+                "line 1: two contacts have the handle `telegram:1`",
+                "line.",
+            ),
+            (
+                "[governor]\nmax_sessions = 0".into(),
+                "line 2: invalid value: integer `0`",
+                "Correct that line.",
+            ),
+            (
+                "[governor]\ndaily_budget_usd = inf".into(),
+                "line 2: expected a finite amount",
+                "Correct that line.",
+            ),
+            ("[jobs]\ntime_budget = 30".into(), "line 2: expected a duration", "Correct that line."),
+            (
+                "[agent]\ntimezone = \"Paris\"".into(),
+                "line 2: `Paris` is not a time zone",
+                "Correct that line.",
+            ),
+        ];
+        for (text, start, end) in cases {
+            let error = read(&text).unwrap_err();
+            assert!(error.starts_with(start) && error.ends_with(end), "{text}\n{error}");
+        }
+    }
+
+    #[test]
+    fn a_token_pasted_into_the_file_is_not_repeated() {
+        for text in ["[channels.telegram]\ntoken = \"12:hush\"", "[channels.telegram]\napi_url = 12:hush"] {
+            assert!(!read(text).unwrap_err().contains("hush"));
+        }
+    }
+}

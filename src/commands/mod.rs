@@ -1,0 +1,50 @@
+//! One function for each command. Each asks the daemon and describes the answer.
+
+mod demo;
+mod homes;
+mod jobs;
+mod logs;
+mod outbox;
+mod pair;
+mod status;
+mod talk;
+mod tree;
+
+use maestro_protocols::Problem;
+use maestro_protocols::frame::Mode;
+use maestro_protocols::operations::Access;
+
+use self::homes::Missing;
+use crate::cli::{Cli, Command, HomeCommand};
+use crate::console::Console;
+use crate::{daemon, link};
+
+pub fn perform(cli: Cli, console: Console) -> Result<(), Problem> {
+    let home = |missing| homes::find(cli.home.as_deref(), missing);
+    match cli.command {
+        Command::Demo => demo::tour(console),
+        Command::Create { directory } => homes::create(&directory, console),
+        Command::Home(HomeCommand::List) => homes::list(console),
+        Command::Home(HomeCommand::Use { directory }) => homes::select(&directory, console),
+        Command::Run { on_demand } => {
+            link::check_access(Access::Write)?;
+            daemon::run(&home(Missing::Create)?, if on_demand { Mode::OnDemand } else { Mode::Agent })?;
+            if console.json { console.show(&(), |()| String::new()) } else { Ok(()) }
+        }
+        Command::Stop => status::stop(&home(Missing::Ignore)?, console),
+        Command::Status { check } => status::show(&home(Missing::Ignore)?, check, console),
+        Command::Tree => tree::show(&home(Missing::Ignore)?, console),
+        Command::Actor(command) => tree::act(&home(Missing::Ignore)?, command, console),
+        Command::Logs { lines, follow } => logs::show(&home(Missing::Ignore)?, lines, follow, console),
+        Command::Ask { text, conversation } => {
+            let text = talk::message(&text)?;
+            talk::ask(&home(Missing::CreateDefault)?, conversation.name, text, console)
+        }
+        Command::Chat(conversation) => talk::chat(&home(Missing::CreateDefault)?, conversation.name, console),
+        Command::Job(command) => jobs::perform(&home(Missing::CreateDefault)?, command, console),
+        Command::Outbox(command) => outbox::perform(&home(Missing::CreateDefault)?, command, console),
+        Command::Pair { code, level, name } => {
+            pair::perform(&home(Missing::CreateDefault)?, code.zip(level), name, console)
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! `status` and `stop`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use maestro_config::{Config, Home};
+use maestro_control::Client;
+use maestro_protocols::frame::Mode;
+use maestro_protocols::operations::{Access, GetStatus, Status, Stop, Workload};
+use maestro_protocols::{Code, Problem};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use serde::Serialize;
+
+use crate::console::{Console, age, table};
+use crate::link;
+
+const TIME_TO_STOP: Duration = Duration::from_secs(120);
+
+#[derive(Serialize)]
+struct Health<'a> {
+    home: &'a Path,
+    /// Whether the agent is running. An on-demand daemon is not the agent.
+    running: bool,
+    #[serde(flatten)]
+    daemon: Option<Status>,
+    /// Why the agent would not start, if it were started now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cannot_start: Option<Problem>,
+}
+
+pub fn show(home: &Home, check: bool, console: Console) -> Result<(), Problem> {
+    let daemon = link::connect_if_running(home)?.map(|mut client| client.call(&GetStatus)).transpose()?;
+    let running = daemon.as_ref().is_some_and(|status| status.mode == Mode::Agent);
+    if check && !running {
+        return Err(Client::not_running(home));
+    }
+    let cannot_start = daemon.is_none().then(|| Config::load(home.clone()).err()).flatten();
+    console.show(&Health { home: home.path(), running, daemon, cannot_start }, |health| {
+        match (&health.daemon, &health.cannot_start) {
+            (Some(status), _) => describe(status, health.home),
+            (None, Some(problem)) => {
+                format!("{}, and cannot start:\n{problem}", Client::not_running(home).message)
+            }
+            (None, None) => Client::not_running(home).to_string(),
+        }
+    })
+}
+
+fn describe(status: &Status, home: &Path) -> String {
+    let Status { agent, pid, version, .. } = status;
+    let headline = match status.mode {
+        Mode::Agent => format!("{agent} is running"),
+        Mode::OnDemand => {
+            format!("{agent} is not running; a daemon serves the terminal only, until it is idle")
+        }
+    };
+    let stand_in = if status.engine == "rehearsal" { " (a scripted stand-in, not a model)" } else { "" };
+    let mut rows = vec![
+        ("home", home.display().to_string()),
+        ("daemon", format!("maestro {version}, process {pid}, up {}", age(status.started_at))),
+        ("engine", format!("{}{stand_in}", status.engine)),
+        ("channels", status.channels.join(", ")),
+    ];
+    rows.extend(
+        status
+            .work
+            .as_ref()
+            .map_or_else(|| vec![("store", "not open; `maestro tree` says why".into())], describe_work),
+    );
+    let problems: String = status
+        .problems
+        .iter()
+        .map(|problem| format!("\n\n! {}.\n  {}.", problem.message, problem.remedy))
+        .collect();
+    format!(
+        "{headline}\n{}{problems}",
+        table(rows.into_iter().map(|(label, value)| [format!("  {label}"), value]))
+    )
+}
+
+fn describe_work(work: &Workload) -> Vec<(&'static str, String)> {
+    let any = |count: usize, what: &str| if count > 0 { format!(", {count} {what}") } else { String::new() };
+    let jobs =
+        format!("{} of {} running, {} waiting", work.running, work.max_sessions, work.queued + work.arriving);
+    let undeliverable = any(work.dead_letters, "undeliverable (see `maestro outbox list`)");
+    vec![
+        ("jobs", jobs + &any(work.dead_jobs, "dead (see `maestro job list --state dead`)")),
+        (
+            "replies",
+            format!(
+                "{} to send{undeliverable}{}",
+                work.unsent,
+                any(work.unread, "unread (see `maestro chat`)")
+            ),
+        ),
+        ("spent", format!("{} of {} today", work.spent_today_usd, work.daily_budget_usd)),
+    ]
+}
+
+pub fn stop(home: &Home, console: Console) -> Result<(), Problem> {
+    link::check_access(Access::Write)?;
+    let mut client = Client::connect(home)?;
+    // It may be gone before its answer is read.
+    let _ = client.call(&Stop);
+    let pid = client.daemon.pid;
+    let is_gone = || {
+        Ok((kill(Pid::from_raw(pid.cast_signed()), None).is_err() || home.lock()?.is_some()).then_some(()))
+    };
+    link::wait_for(TIME_TO_STOP, is_gone)?.ok_or_else(|| {
+        Problem::new(
+            Code::Busy,
+            "The daemon has not finished stopping",
+            format!("Wait, or end it with `kill -9 {pid}`, which loses nothing"),
+        )
+    })?;
+    console.show(&client.daemon, |_| "Stopped.".into())
+}

@@ -1,0 +1,175 @@
+//! `ask` and `chat`.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use maestro_config::Home;
+use maestro_control::Client;
+use maestro_protocols::message::Activity;
+use maestro_protocols::operations::{Access, Answer, AwaitAnswer, ListUnread, MarkRead, Say};
+use maestro_protocols::{Code, MessageKey, Problem};
+use rustyline::error::ReadlineError;
+use serde::Serialize;
+
+use crate::console::{self, Console, age};
+use crate::link;
+
+/// How long to wait for another daemon after one has stopped in good order.
+const TIME_FOR_A_SUCCESSOR: Duration = Duration::from_secs(3);
+const RECONNECTIONS: usize = 20;
+
+#[derive(Serialize)]
+struct Reply<'a> {
+    reply: &'a str,
+}
+
+/// The text of `ask`, from its arguments or from standard input.
+pub fn message(words: &[String]) -> Result<String, Problem> {
+    link::check_access(Access::Write)?;
+    let mut text = words.join(" ");
+    if text == "-" {
+        let mut bytes = Vec::new();
+        std::io::stdin().take(Say::LIMIT as u64 + 4).read_to_end(&mut bytes).map_err(Problem::internal)?;
+        Say::check_text(&String::from_utf8_lossy(&bytes))?;
+        let not_text = |_| Problem::new(Code::Usage, "Standard input is not UTF-8 text", "Save it as UTF-8");
+        text = String::from_utf8(bytes)
+            .map_err(not_text)?
+            .trim_start_matches('\u{feff}')
+            .trim_end()
+            .replace("\r\n", "\n");
+    }
+    Say::check_text(&text).map(|()| text)
+}
+
+pub fn ask(home: &Home, chat: String, text: String, console: Console) -> Result<(), Problem> {
+    let (mut client, answer) = exchange(home, &Say { key: MessageKey::random(), chat, text }, drop)?;
+    if answer.problem.is_none() {
+        console.show(&Reply { reply: &answer.text }, |it| it.reply.into())?;
+    }
+    mark_read(&mut client, &answer);
+    answer.problem.map_or(Ok(()), Err)
+}
+
+pub fn chat(home: &Home, chat: String, console: Console) -> Result<(), Problem> {
+    link::check_access(Access::Write)?;
+    let is_waiting = stop_on_ctrl_c(home.clone(), chat.clone())?;
+    let mut editor = rustyline::DefaultEditor::new().map_err(Problem::internal)?;
+    // An on-demand daemon, and the warm session in it, stay for as long as someone is connected.
+    let mut presence = link::connect_or_start(home)?;
+    if !console.json {
+        console::print("/help lists the commands. Ctrl-C stops a reply, and Ctrl-D leaves.\n")?;
+    }
+    loop {
+        show_unread(&mut presence, &chat, console)?;
+        let text = match editor.readline(if console.json { "" } else { "> " }) {
+            Ok(text) if text.trim().is_empty() => continue,
+            Ok(text) => text,
+            Err(ReadlineError::Interrupted) => continue,
+            Err(ReadlineError::Eof) => return Ok(()),
+            Err(error) => return Err(Problem::internal(error)),
+        };
+        let _ = editor.add_history_entry(&text);
+        is_waiting.store(true, Ordering::SeqCst);
+        match stream_reply(home, &Say { key: MessageKey::random(), chat: chat.clone(), text }, console) {
+            Ok(client) => presence = client,
+            Err(problem) => drop(console.fail(&problem)),
+        }
+        is_waiting.store(false, Ordering::SeqCst);
+    }
+}
+
+fn stream_reply(home: &Home, say: &Say, console: Console) -> Result<Client, Problem> {
+    Say::check_text(&say.text)?;
+    // The piece of text that is being written. The reply is the last such piece, unless some was dropped.
+    let mut piece = String::new();
+    let (mut client, answer) = exchange(home, say, |activity| match activity {
+        Activity::Text(text) if !console.json => {
+            piece += &text;
+            let _ = console::print(&text);
+        }
+        Activity::Paragraph if !piece.is_empty() => {
+            piece.clear();
+            let _ = console::print("\n\n");
+        }
+        _ => {}
+    })?;
+    let rest = answer.text.strip_prefix(&piece).map_or_else(|| format!("\n\n{}", answer.text), String::from);
+    match &answer.problem {
+        Some(problem) if console.json => drop(console.fail(problem)),
+        _ => console.show(&Reply { reply: &answer.text }, |_| rest + "\n")?,
+    }
+    mark_read(&mut client, &answer);
+    Ok(client)
+}
+
+fn show_unread(client: &mut Client, chat: &str, console: Console) -> Result<(), Problem> {
+    // If the daemon has gone, they are shown after the next exchange.
+    while let Ok(unread) = client.call(&ListUnread { chat: chat.into() })
+        && !unread.is_empty()
+    {
+        for answer in unread {
+            console.show(&Reply { reply: &answer.text }, |it| {
+                format!("(from {} ago)\n{}\n", age(answer.at), it.reply)
+            })?;
+            mark_read(client, &answer);
+        }
+    }
+    Ok(())
+}
+
+/// While the returned flag is set, Ctrl-C sends `/stop`. A second one leaves.
+fn stop_on_ctrl_c(home: Home, chat: String) -> Result<Arc<AtomicBool>, Problem> {
+    let is_waiting = Arc::new(AtomicBool::new(false));
+    let was_waiting = is_waiting.clone();
+    let handler = move || {
+        if !was_waiting.swap(false, Ordering::SeqCst) {
+            std::process::exit(130);
+        }
+        let (home, stop) =
+            (home.clone(), Say { key: MessageKey::random(), chat: chat.clone(), text: "/stop".into() });
+        std::thread::spawn(move || {
+            exchange(&home, &stop, drop).map(|(mut client, answer)| mark_read(&mut client, &answer))
+        });
+    };
+    ctrlc::set_handler(handler).map_err(Problem::internal)?;
+    Ok(is_waiting)
+}
+
+/// Sends a message and waits for its answer, through any restart of the daemon.
+fn exchange(home: &Home, say: &Say, mut watch: impl FnMut(Activity)) -> Result<(Client, Answer), Problem> {
+    let (mut client, mut is_stored) = (link::connect_or_start(home)?, false);
+    for _ in 0..RECONNECTIONS {
+        // The key makes it safe to repeat a message whose receipt was lost.
+        let answer = if is_stored { Ok(()) } else { client.call(say) }.and_then(|()| {
+            is_stored = true;
+            client.call_with_progress(&AwaitAnswer { key: say.key.clone() }, |news| {
+                news.parse().into_iter().for_each(&mut watch)
+            })
+        });
+        match answer {
+            Ok(answer) => return Ok((client, answer)),
+            Err(problem)
+                if problem.code == Code::NotRunning
+                    || problem.code == Code::StoreUnavailable && is_stored => {}
+            Err(problem) => return Err(problem),
+        }
+        let successor = || match link::connect_if_running(home)? {
+            None if !is_stored || Client::has_crashed(home) => link::connect_or_start(home).map(Some),
+            found => Ok(found),
+        };
+        let Some(next) = link::wait_for(TIME_FOR_A_SUCCESSOR, successor)? else { break };
+        client = next;
+    }
+    let remedy = match is_stored {
+        true => "Your message is kept, and `maestro chat` shows the reply when the daemon has run again",
+        false => "Send the message again",
+    };
+    Err(Problem::new(Code::NotRunning, "The daemon stopped before it answered", remedy))
+}
+
+/// If this fails, the answer is shown once more in a later chat.
+fn mark_read(client: &mut Client, answer: &Answer) {
+    let _ = client.call(&MarkRead { key: answer.key.clone(), at: answer.at });
+}
