@@ -91,8 +91,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct Conversation {
     /// Which of the terminal's conversations; each has its own history
-    #[arg(short, long = "conversation", default_value = "main", value_name = "NAME")]
-    #[arg(id = "conversation")]
+    #[arg(short = 'c', long = "conversation", default_value = "main")]
     pub name: String,
 }
 

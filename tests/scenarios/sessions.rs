@@ -83,7 +83,9 @@ fn an_overgrown_or_refused_context_is_replaced_by_a_recap(mut world: World) {
     assert!(recalled.contains(RECAP) && recalled.contains("Miso"), "{recalled}");
 
     world.reply_to(2, "my dog is Udon");
-    let recalled = world.reply_to(2, "[[status 400 x1 the transcript is malformed]] [[recall]]");
+    assert!(world.reply_to(2, "[[status 400 the transcript is malformed]]").contains("I gave up"));
+    assert_eq!(outcomes(&world, 4), ["rejected", "rejected"]);
+    let recalled = world.reply_to(2, "[[recall]]");
     assert!(recalled.contains(RECAP) && recalled.contains("Udon"), "{recalled}");
 }
 

@@ -104,7 +104,7 @@ fn a_message_may_be_large_but_not_empty_or_endless() {
     );
     assert_eq!(refusal_of(with_input(&world, &["ask", "--json", "-"], b"\xff\xfeh\0")), (64, "USAGE".into()));
     assert_eq!(world.refusal(&["ask", " "]), (64, "USAGE".into()));
-    assert_eq!(world.refusal(&["ask", "-c", "a/b", "hello"]), (64, "USAGE".into()));
+    assert_eq!(world.refusal(&["ask", "--conversation", "a/b", "hello"]), (64, "USAGE".into()));
 }
 
 #[test]

@@ -254,7 +254,7 @@ impl Drop for World {
     }
 }
 
-fn claude() -> PathBuf {
+pub fn claude() -> PathBuf {
     which::which("claude").expect("this needs the Claude Code CLI on PATH")
 }
 

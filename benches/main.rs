@@ -1,0 +1,37 @@
+//! Measures the release binary against its speed targets: `cargo bench`, or `cargo bench -- NAME…`.
+//! Each reference is taken in the same run, since machines differ and drift.
+
+mod footprint;
+mod latency;
+mod meter;
+
+use maestro_fakes::world::{Engine, World};
+
+const BENCHMARKS: [(&str, fn()); 7] = [
+    ("reply", latency::reply_on_rehearsal),
+    ("claude", latency::reply_through_claude),
+    ("commands", latency::commands),
+    ("start", footprint::start),
+    ("recovery", footprint::recovery),
+    ("intake", footprint::intake),
+    ("idle", footprint::idle),
+];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {names:?}");
+    for (name, run) in BENCHMARKS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            println!("\n{name}");
+            run();
+        }
+    }
+}
+
+/// An agent with default settings, but for a budget that no benchmark reaches.
+fn world(engine: Engine) -> World {
+    let mut world = World::new(env!("CARGO_BIN_EXE_maestro"), engine);
+    world.set("governor.daily_budget_usd", 1e6);
+    world
+}
