@@ -12,9 +12,8 @@ use crate::{Address, Identity, JobId, MessageKey, Usd};
 
 // The inbox. Channels append to its queue.
 pub const INBOUND: Queue<Inbound> = Table::new("inbox.queue");
-pub const SEEN: Table<(Address, MessageKey), ()> = Table::new("inbox.seen");
-/// The keys of [`SEEN`] from oldest to newest, for forgetting them.
-pub const SEEN_ORDER: Table<Position, (Address, MessageKey)> = Table::new("inbox.seen-order");
+/// The latest messages, by where they stood in the queue.
+pub const SEEN: Table<Position, (Address, MessageKey)> = Table::new("inbox.seen");
 pub const PAIRINGS: Table<Identity, Pairing> = Table::new("inbox.pairings");
 
 // The scheduler. The inbox appends to its queue.

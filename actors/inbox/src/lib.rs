@@ -2,6 +2,7 @@
 
 mod commands;
 mod pairing;
+mod seen;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,8 +12,7 @@ use maestro_config::{Config, Settings};
 use maestro_protocols::job::{Assignment, JobCommand};
 use maestro_protocols::message::Inbound;
 use maestro_protocols::operations::{ListPairings, Pair, Status};
-use maestro_protocols::record::Position;
-use maestro_protocols::tables::{INBOUND, JOB_COMMANDS, OUTBOUND, SEEN, SEEN_ORDER};
+use maestro_protocols::tables::{INBOUND, JOB_COMMANDS, OUTBOUND};
 use maestro_protocols::{Identity, Level};
 use maestro_runtime::store::{Batch, Store};
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle};
@@ -20,15 +20,15 @@ use maestro_runtime::{Outcome, Router};
 
 use crate::commands::Command;
 use crate::pairing::Pairings;
+use crate::seen::Seen;
 
-/// How many messages are remembered in order to know a repeat. Channels repeat only their latest.
-const REMEMBERED: usize = 10_000;
+type StatusSource = Arc<dyn Fn() -> Status + Send + Sync>;
 
-#[derive(Clone)]
 pub struct Inbox {
+    seen: Seen,
     config: Config,
     store: Store,
-    status: Arc<dyn Fn() -> Status + Send + Sync>,
+    status: StatusSource,
 }
 
 impl Inbox {
@@ -42,28 +42,8 @@ impl Inbox {
         router
             .on(&store, async |store, ListPairings| Ok(Pairings::load(&store)?.views()))
             .forward(&handle, |pair, reply| (pair, reply));
-        ChildSpec::from_parts("inbox", &handle, Self { config, store, status: Arc::new(status) }, Ok)
-    }
-
-    /// Says whether the message is new, and remembers it if so.
-    fn notice(&self, position: Position, message: &Inbound, batch: &mut Batch) -> Result<bool> {
-        let key = (message.conversation.clone(), message.receipt.key.clone());
-        let is_new = !batch.puts(SEEN, &key) && self.store.get(SEEN, &key)?.is_none();
-        if is_new {
-            batch.put(SEEN, &key, &());
-            batch.put(SEEN_ORDER, &position, &key);
-        }
-        Ok(is_new)
-    }
-
-    fn forget_oldest(&self, batch: &mut Batch) -> Result<()> {
-        for (position, key) in
-            self.store.first(SEEN_ORDER, self.store.len(SEEN_ORDER)?.saturating_sub(REMEMBERED))?
-        {
-            batch.delete(SEEN_ORDER, &position);
-            batch.delete(SEEN, &key);
-        }
-        Ok(())
+        let start = |(config, store, status)| Ok(Self { seen: Seen::load(&store)?, config, store, status });
+        ChildSpec::from_parts("inbox", &handle, (config, store, Arc::new(status) as StatusSource), start)
     }
 
     fn route(&self, message: Inbound, requester: &str, level: Level, settings: &Settings, batch: &mut Batch) {
@@ -105,11 +85,10 @@ impl Actor for Inbox {
             return Ok(());
         }
         let (settings, mut batch, mut pairings) = (self.config.settings(), Batch::default(), None);
-        self.forget_oldest(&mut batch)?;
         for (position, message) in arrivals {
             let _span = tracing::info_span!("inbox", trace = %message.trace.hex()).entered();
             batch.delete(INBOUND, &position);
-            if !self.notice(position, &message, &mut batch)? {
+            if !self.seen.is_new(position, &message, &mut batch) {
                 tracing::debug!("dropped a repeat");
             } else if let Some(contact) = settings.contacts.find(&message.from) {
                 self.route(message, &contact.name, contact.level, &settings, &mut batch);

@@ -45,7 +45,7 @@ pub fn last_id(store: &Store) -> Result<JobId> {
 
 pub fn forget_oldest(store: &Store) -> Result<()> {
     let mut batch = Batch::default();
-    for (id, ()) in store.first(FINISHED_JOBS, store.len(FINISHED_JOBS)?.saturating_sub(FINISHED_KEPT))? {
+    for (id, ()) in store.excess(FINISHED_JOBS, FINISHED_KEPT)? {
         batch.delete(FINISHED_JOBS, &id);
         batch.delete(JOBS, &id);
     }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use maestro_protocols::record::{Key, Position, Queue, Record, Table};
 
+use super::disk::KEY_LIMIT;
+
 /// A row's key, and its new value unless it is deleted.
 pub(super) type Change = (Vec<u8>, Option<Vec<u8>>);
 
@@ -26,7 +28,9 @@ impl Batch {
     }
 
     pub fn put<K: Key, V: Record>(&mut self, table: Table<K, V>, key: &K, value: &V) {
-        self.rows.insert(row_key(table.name, &key.to_key()), Some(value.to_bytes()));
+        let key = row_key(table.name, &key.to_key());
+        assert!(key.len() <= KEY_LIMIT, "a key in `{}` is over {KEY_LIMIT} bytes", table.name);
+        self.rows.insert(key, Some(value.to_bytes()));
     }
 
     pub fn delete<K: Key, V>(&mut self, table: Table<K, V>, key: &K) {
@@ -36,11 +40,6 @@ impl Batch {
     pub fn append<V: Record>(&mut self, queue: Queue<V>, item: &V) {
         assert!(self.appends.len() < 1 << APPEND_BITS, "too many appends in one batch");
         self.appends.push((queue.name, item.to_bytes()));
-    }
-
-    /// Whether this batch already puts a row under `key`.
-    pub fn puts<K: Key, V>(&self, table: Table<K, V>, key: &K) -> bool {
-        self.rows.get(&row_key(table.name, &key.to_key())).is_some_and(Option::is_some)
     }
 
     pub fn is_empty(&self) -> bool {

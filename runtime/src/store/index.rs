@@ -1,25 +1,19 @@
-//! The rows as they now stand, in sled. Everything here can be made again from the journal.
+//! The rows as they now stand: recent changes in memory, over the rest on [`Disk`].
+//!
+//! Most rows are queue items that live for a moment, and every write to sled copies a page.
+//! So changes gather here, where those cancel out, and go to sled a megabyte of journal at a time.
 
-use std::collections::HashMap;
-use std::ops::Bound;
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::{Bound, ControlFlow};
 
-use anyhow::{Context, Result, ensure};
-use maestro_protocols::record::{decode, encode};
+use anyhow::Result;
 
 use super::batch::{Change, table_of};
+use super::disk::{Disk, Header, KEY_LIMIT};
 use super::journal::Mark;
 
-/// sled moves a page of larger values into a file that it never syncs, so values are cut to this.
-const CHUNK: usize = 3584;
-/// Keeps a key and its chunk within 4 KiB.
-const KEY_LIMIT: usize = 480;
-/// A stored value opens with the checksum of its key and whole content, then the content's length.
-const HEADER: usize = 8;
-
-/// Table names are ASCII, so these sort after every row.
-const MARK_KEY: [u8; 1] = [0xfe];
-const OVERFLOW: u8 = 0xff;
+/// Bounds both the memory held here and the journal to be replayed at a start.
+const SPILL_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Order {
@@ -27,60 +21,75 @@ pub(super) enum Order {
     Falling,
 }
 
+struct Recent {
+    on_disk: Option<Header>,
+    value: Option<Vec<u8>>,
+}
+
+/// Where a scan has found a row's value.
+enum Found<'a> {
+    Recent(&'a [u8]),
+    Head(&'a [u8]),
+}
+
 pub(super) struct Index {
-    db: sled::Db,
+    disk: Disk,
+    recent: BTreeMap<Vec<u8>, Recent>,
+    bytes_since_spill: usize,
     /// By table prefix, for the tables that have been counted.
     counts: HashMap<Vec<u8>, usize>,
 }
 
 impl Index {
-    pub fn open(directory: &Path) -> Result<Self> {
-        // The journal makes writes durable, so sled needs no flusher waking it.
-        let config = sled::Config::new().path(directory).cache_capacity(2 << 20).flush_every_ms(None);
-        Ok(Self { db: config.open()?, counts: HashMap::new() })
+    pub fn over(disk: Disk) -> Self {
+        Self { disk, recent: BTreeMap::new(), bytes_since_spill: 0, counts: HashMap::new() }
     }
 
-    /// How far into the journal the rows reach.
-    pub fn mark(&self) -> Result<Option<Mark>> {
-        Ok(self.get(&MARK_KEY)?.map(|mark| decode(&mark)).transpose()?)
-    }
-
-    pub fn check(changes: &[Change]) {
-        assert!(changes.iter().all(|(key, _)| key.len() <= KEY_LIMIT), "a key is over {KEY_LIMIT} bytes");
-    }
-
-    pub fn apply(&mut self, changes: &[Change], mark: Mark) -> Result<()> {
-        let mut batch = sled::Batch::default();
+    pub fn apply(&mut self, changes: Vec<Change>) -> Result<()> {
         for (key, value) in changes {
-            let old_length =
-                self.db.get(key)?.map(|head| header_of(&head)).transpose()?.map(|(_, length)| length);
-            for chunk in 1..old_length.unwrap_or(0).div_ceil(CHUNK) {
-                batch.remove(overflow_key(key, chunk));
+            self.bytes_since_spill += key.len() + value.as_ref().map_or(0, Vec::len);
+            let (on_disk, existed) = match self.recent.remove(&key) {
+                Some(recent) => (recent.on_disk, recent.value.is_some()),
+                None => self.disk.header(&key).map(|header| (header, header.is_some()))?,
+            };
+            if let Some(count) = self.counts.get_mut(table_of(&key)) {
+                *count = *count + usize::from(value.is_some()) - usize::from(existed);
             }
-            match value {
-                Some(value) => insert(&mut batch, key, value),
-                None => batch.remove(key.as_slice()),
-            }
-            if let Some(count) = self.counts.get_mut(table_of(key)) {
-                *count = *count + usize::from(value.is_some()) - usize::from(old_length.is_some());
+            if value.is_some() || on_disk.is_some() {
+                self.recent.insert(key, Recent { on_disk, value });
             }
         }
-        insert(&mut batch, &MARK_KEY, &encode(&mark));
-        Ok(self.db.apply_batch(batch)?)
-    }
-
-    pub fn flush(&self) -> Result<()> {
-        self.db.flush()?;
         Ok(())
     }
 
+    pub fn is_full(&self) -> bool {
+        self.bytes_since_spill >= SPILL_BYTES
+    }
+
+    /// Moves the recent changes, which reach to `mark`, into sled.
+    pub fn spill(&mut self, mark: Mark) -> Result<()> {
+        for (key, row) in std::mem::take(&mut self.recent) {
+            self.disk.set(&key, row.on_disk, row.value.as_deref())?;
+        }
+        self.bytes_since_spill = 0;
+        self.disk.set_mark(mark)
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.disk.flush()
+    }
+
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.db.get(key)?.map(|head| self.assemble(key, &head)).transpose()
+        self.recent.get(key).map_or_else(|| self.disk.get(key), |row| Ok(row.value.clone()))
     }
 
     pub fn count(&mut self, prefix: &[u8]) -> Result<usize> {
         if !self.counts.contains_key(prefix) {
-            let count = self.db.scan_prefix(prefix).try_fold(0, |count, row| row.map(|_| count + 1))?;
+            let mut count = 0;
+            self.walk(prefix, &end_of(prefix), Order::Rising, |_, _| {
+                count += 1;
+                Ok(ControlFlow::Continue(()))
+            })?;
             self.counts.insert(prefix.to_vec(), count);
         }
         Ok(self.counts[prefix])
@@ -94,59 +103,84 @@ impl Index {
         limit: usize,
         bytes: usize,
     ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
-        let (mut cursor, mut rows, mut taken) = (self.db.scan_prefix(prefix), Vec::new(), 0);
-        while rows.len() < limit && taken < bytes {
-            let row = if order == Order::Rising { cursor.next() } else { cursor.next_back() };
-            let Some((key, head)) = row.transpose()? else { break };
-            let value = self.assemble(&key, &head)?;
-            taken += value.len();
-            rows.push((key.to_vec(), value));
+        let (mut rows, mut taken) = (Vec::new(), 0);
+        if limit > 0 {
+            self.walk(prefix, &end_of(prefix), order, |key, found| {
+                let value = match found {
+                    Found::Recent(value) => value.to_vec(),
+                    Found::Head(head) => self.disk.assemble(key, head)?,
+                };
+                taken += value.len();
+                rows.push((key.to_vec(), value));
+                Ok(if rows.len() < limit && taken < bytes {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                })
+            })?;
         }
         Ok(rows)
     }
 
     /// The first key under `prefix` that comes after all those under `passed`.
     pub fn key_after(&self, prefix: &[u8], passed: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
-        let start = passed.map_or(prefix.to_vec(), |passed| [passed, &[0xff; KEY_LIMIT]].concat());
-        let next = self.db.range((Bound::Included(start), Bound::Unbounded)).keys().next().transpose()?;
-        Ok(next.filter(|key| key.starts_with(prefix)).map(|key| key.to_vec()))
+        let mut next = None;
+        self.walk(&passed.map_or(prefix.to_vec(), end_of), &end_of(prefix), Order::Rising, |key, _| {
+            next = Some(key.to_vec());
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(next)
     }
 
-    /// Joins a value's chunks and checks them, since sled can garble data without noticing.
-    fn assemble(&self, key: &[u8], head: &[u8]) -> Result<Vec<u8>> {
-        let (expected, length) = header_of(head)?;
-        let mut value = head[HEADER..].to_vec();
-        for chunk in 1..length.div_ceil(CHUNK) {
-            value.extend_from_slice(
-                &self.db.get(overflow_key(key, chunk))?.context("part of a value is missing")?,
-            );
+    /// Visits the live rows between two keys, merging the two layers.
+    fn walk(
+        &self,
+        from: &[u8],
+        to: &[u8],
+        order: Order,
+        mut visit: impl FnMut(&[u8], Found) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let mut recent = self.recent.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to)));
+        let mut stored = self.disk.heads(from, to);
+        let (mut upper, mut lower) = (order.next(&mut recent), order.next(&mut stored).transpose()?);
+        loop {
+            let flow = match (upper, &lower) {
+                (_, Some((key, head))) if upper.is_none_or(|(recent, _)| order.precedes(key, recent)) => {
+                    let flow = visit(key, Found::Head(head))?;
+                    if flow.is_continue() {
+                        lower = order.next(&mut stored).transpose()?;
+                    }
+                    flow
+                }
+                (Some((key, row)), _) => {
+                    if lower.as_ref().is_some_and(|(hidden, _)| hidden == key) {
+                        lower = order.next(&mut stored).transpose()?;
+                    }
+                    upper = order.next(&mut recent);
+                    row.value
+                        .as_ref()
+                        .map_or(Ok(ControlFlow::Continue(())), |value| visit(key, Found::Recent(value)))?
+                }
+                (None, _) => ControlFlow::Break(()),
+            };
+            if flow.is_break() {
+                return Ok(());
+            }
         }
-        ensure!(checksum(key, &value) == expected, "a value does not match its checksum");
-        Ok(value)
     }
 }
 
-fn insert(batch: &mut sled::Batch, key: &[u8], value: &[u8]) {
-    let mut chunks = value.chunks(CHUNK);
-    let (checksum, length) = (checksum(key, value).to_be_bytes(), (value.len() as u32).to_be_bytes());
-    batch.insert(key, [&checksum, &length, chunks.next().unwrap_or_default()].concat());
-    for (chunk, bytes) in (1..).zip(chunks) {
-        batch.insert(overflow_key(key, chunk), bytes);
+impl Order {
+    fn next<I: DoubleEndedIterator>(self, rows: &mut I) -> Option<I::Item> {
+        if self == Self::Rising { rows.next() } else { rows.next_back() }
+    }
+
+    fn precedes(self, key: &[u8], other: &[u8]) -> bool {
+        if self == Self::Rising { key < other } else { key > other }
     }
 }
 
-fn header_of(head: &[u8]) -> Result<(u32, usize)> {
-    let header = u64::from_be_bytes(*head.first_chunk::<HEADER>().context("a value is cut short")?);
-    Ok(((header >> 32) as u32, header as u32 as usize))
-}
-
-fn overflow_key(key: &[u8], chunk: usize) -> Vec<u8> {
-    [&[OVERFLOW], key, &(chunk as u32).to_be_bytes()].concat()
-}
-
-fn checksum(key: &[u8], value: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(key);
-    hasher.update(value);
-    hasher.finalize()
+/// Sorts after every key that starts with `prefix`.
+fn end_of(prefix: &[u8]) -> Vec<u8> {
+    [prefix, &[0xff; KEY_LIMIT]].concat()
 }

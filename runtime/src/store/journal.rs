@@ -45,7 +45,7 @@ impl Journal {
     pub fn open(
         directory: &Path,
         from: Mark,
-        mut replay: impl FnMut(&[Change], Mark) -> Result<()>,
+        mut replay: impl FnMut(Vec<Change>, Mark) -> Result<()>,
     ) -> Result<Self> {
         fs::create_dir_all(directory)?;
         let mut end = from;
@@ -62,6 +62,8 @@ impl Journal {
                 end = Mark::before(segment);
             }
             let file = File::options().read(true).append(true).open(&path)?;
+            // After kill -9 its end may be in the page cache alone.
+            file.sync_data()?;
             let read = read_segment(&file, &mut end, &mut replay)
                 .with_context(|| format!("in {}", path.display()))?;
             tail = (read == end.offset).then_some(file);
@@ -76,7 +78,7 @@ impl Journal {
     }
 
     /// Adds the next commit. It is on the disk only after a sync of [`Self::file`].
-    pub fn append(&mut self, changes: &[Change]) -> Result<Mark> {
+    pub fn append(&mut self, changes: &[Change]) -> Result<()> {
         if self.end.offset >= SEGMENT_BYTES {
             self.file.sync_data()?;
             let (file, start) = create_segment(&self.directory, self.end.commit + 1)?;
@@ -90,7 +92,7 @@ impl Journal {
         header[4..].copy_from_slice(&crc32fast::hash(payload).to_be_bytes());
         self.file.write_all(&frame).context("cannot write to the journal")?;
         self.end = Mark { commit, offset: self.end.offset + frame.len() as u64, ..self.end };
-        Ok(self.end)
+        Ok(())
     }
 }
 
@@ -98,7 +100,7 @@ impl Journal {
 fn read_segment(
     file: &File,
     at: &mut Mark,
-    replay: &mut impl FnMut(&[Change], Mark) -> Result<()>,
+    replay: &mut impl FnMut(Vec<Change>, Mark) -> Result<()>,
 ) -> Result<u64> {
     let length = file.metadata()?.len();
     let mut reader = BufReader::new(file);
@@ -115,7 +117,7 @@ fn read_segment(
             bincode::decode_from_slice(&payload, bincode::config::standard())?;
         ensure!(commit == at.commit + 1, "commit {commit} follows commit {}", at.commit);
         *at = Mark { commit, offset: at.offset + (FRAME_HEADER + payload.len()) as u64, ..*at };
-        replay(&changes, *at)?;
+        replay(changes, *at)?;
     }
     Ok(length)
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
 
+use super::disk::Disk;
 use super::index::Index;
 use super::journal::{Journal, Mark};
 use super::syncer::Syncer;
@@ -19,10 +20,12 @@ pub(super) struct Open {
 
 impl Open {
     fn recover(directory: &Path) -> Result<Self> {
-        let mut index = Index::open(&directory.join("db")).context("cannot open db/")?;
-        let from = index.mark()?.unwrap_or(Mark::ORIGIN);
-        let journal =
-            Journal::open(&directory.join("journal"), from, |changes, mark| index.apply(changes, mark));
+        let disk = Disk::open(&directory.join("db")).context("cannot open db/")?;
+        let (from, mut index) = (disk.mark()?.unwrap_or(Mark::ORIGIN), Index::over(disk));
+        let journal = Journal::open(&directory.join("journal"), from, |changes, mark| {
+            index.apply(changes)?;
+            if index.is_full() { index.spill(mark) } else { Ok(()) }
+        });
         let journal = journal.context("cannot read the journal")?;
         let mut open = Self { index, journal, syncer: Syncer::start()? };
         // Proves that the disk takes writes before anyone relies on it.
@@ -32,9 +35,15 @@ impl Open {
 
     pub fn write(&mut self, batch: Batch) -> Result<()> {
         let changes = batch.into_changes(self.journal.end.commit + 1);
-        Index::check(&changes);
-        let mark = self.journal.append(&changes)?;
-        self.index.apply(&changes, mark)
+        self.journal.append(&changes)?;
+        self.index.apply(changes)?;
+        if self.index.is_full() { self.spill() } else { Ok(()) }
+    }
+
+    /// sled gets only what is on the disk, so that a power cut never leaves it ahead of the journal.
+    fn spill(&mut self) -> Result<()> {
+        self.journal.file.sync_data()?;
+        self.index.spill(self.journal.end)
     }
 
     pub fn sync(&self) -> impl Future<Output = Result<()>> + use<> {
@@ -69,10 +78,10 @@ impl Actor for Keeper {
 
     fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
         *self.0.0.keeper.lock() = Some(cx.alarm());
-        match &*self.0.0.open.lock() {
+        match &mut *self.0.0.open.lock() {
             Err(error) => bail!("{error}"),
             Ok(open) if cx.is_stopping() => {
-                open.journal.file.sync_data()?;
+                open.spill()?;
                 open.index.flush()
             }
             Ok(_) => Ok(()),

@@ -6,6 +6,7 @@
 //! actors cost no sync at all.
 
 mod batch;
+mod disk;
 mod index;
 mod journal;
 mod keeper;
@@ -141,6 +142,13 @@ impl Store {
 
     pub fn first<K: Key, V: Record>(&self, table: Table<K, V>, limit: usize) -> Result<Vec<(K, V)>> {
         self.rows(table, &[], Order::Rising, limit, usize::MAX)
+    }
+
+    /// The first rows of a table that should hold no more than `keep`. It gives none until there
+    /// are many, since deleting them one at a time would cost every write a scan.
+    pub fn excess<K: Key, V: Record>(&self, table: Table<K, V>, keep: usize) -> Result<Vec<(K, V)>> {
+        let excess = self.len(table)?.saturating_sub(keep);
+        if excess < keep / 8 { Ok(Vec::new()) } else { self.first(table, excess) }
     }
 
     /// The rows with the greatest keys, greatest first.

@@ -231,6 +231,10 @@ impl<A: Actor> ractor::Actor for Host<A> {
         signal: Self::Msg,
         _: &mut (),
     ) -> Result<(), ActorProcessingErr> {
+        if matches!(signal, Signal::Alarm) {
+            // Whatever else is ready may add to the work, and one wake for many items is far cheaper.
+            tokio::task::yield_now().await;
+        }
         let mut hosted = self.hosted.lock();
         let (actor, cx) = hosted.as_mut().expect("set in pre_start");
         let handled = match signal {

@@ -33,9 +33,13 @@ impl Scheduler {
         }
         self.jobs.store.write(batch)?;
         for conversation in touched {
-            self.find_next(&conversation)?;
+            if !self.next.contains_key(&conversation) {
+                self.find_next(&conversation)?;
+            }
             // Someone who writes again may have mended what their conversation was waiting out.
-            self.next.entry(conversation).and_modify(|next| next.not_before = Timestamp::MIN);
+            self.next
+                .entry(conversation)
+                .and_modify(|next| (next.not_before, next.explained) = (Timestamp::MIN, false));
         }
         Ok(self.jobs.store.len(JOB_COMMANDS)? > 0)
     }
@@ -89,6 +93,7 @@ impl Scheduler {
         {
             running.halt(Ending::Cancelled);
         }
+        self.next.remove(job.conversation());
         // A command may be waiting for it.
         if job.conversation().channel == Channel::Terminal && !matches!(job.state, JobState::Dead(_)) {
             let remedy = format!("`maestro job retry {}` runs it after all", job.id);

@@ -1,0 +1,151 @@
+//! The bytes of every stored record and of the lasting frames. They are on users' disks, so a
+//! difference here calls for a new record version and an upgrade, never for a new expectation.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use maestro_protocols::admission::Spend;
+use maestro_protocols::frame::{Frame, Json, Mode, Welcome};
+use maestro_protocols::job::*;
+use maestro_protocols::message::*;
+use maestro_protocols::record::{DecodeError, Key, Position, Record, encode};
+use maestro_protocols::*;
+use uuid::Uuid;
+
+#[derive(Default)]
+struct Samples(BTreeMap<String, Vec<u8>>);
+
+impl Samples {
+    fn record<R: Record + PartialEq + Debug>(&mut self, name: &str, record: R) {
+        assert_eq!(R::from_bytes(&record.to_bytes()).unwrap(), record);
+        self.0.insert(name.into(), record.to_bytes());
+    }
+}
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+/// No two fields of one type hold the same value, so that swapping them shows.
+fn samples() -> Samples {
+    let address: Address = "telegram:-100#7".parse().unwrap();
+    let (trace, key) = (Trace { id: 1, root_span: 2 }, MessageKey("key".into()));
+    let receipt = Receipt { key: key.clone(), at: at(1) };
+    let route =
+        Route { to: address.clone(), audience: Audience::Group, answers: Some(receipt.clone()), trace };
+    let problem = Problem::new(Code::Cancelled, "message", "remedy");
+    let assignment = Assignment {
+        prompt: "prompt".into(),
+        has_attachment: true,
+        requester: "requester".into(),
+        authority: Level::Leadership,
+        priority: Priority::Urgent,
+        time_budget: Duration::from_secs(60),
+        route: route.clone(),
+        asked_at: at(2),
+    };
+    let turn = Turn {
+        started_at: at(3),
+        ended_at: at(4),
+        outcome: TurnOutcome::Cancelled,
+        detail: Some("detail".into()),
+        cost: Usd(0.5),
+        engine_version: Some("2.1".into()),
+        denied_tools: vec!["Bash".into()],
+    };
+    let job = |state| Job {
+        id: JobId(300),
+        assignment: assignment.clone(),
+        epoch: 1,
+        state,
+        created_at: at(5),
+        attempts: 2,
+        setbacks: Setbacks { crashes: 3, interruptions: 4, outages: 5, explained: true },
+        cost: Usd(1.5),
+        turns: vec![turn.clone()],
+    };
+
+    let mut samples = Samples::default();
+    samples.record("job queued", job(JobState::Queued { not_before: at(6) }));
+    samples.record("job running", job(JobState::Running { since: at(6) }));
+    samples.record("job done", job(JobState::Done { reply: "reply".into() }));
+    samples.record("job cancelled", job(JobState::Cancelled));
+    samples.record("job dead", job(JobState::Dead(problem.clone())));
+    samples.record("command submit", JobCommand::Submit(assignment.clone()));
+    samples.record("command afresh", JobCommand::StartAfresh(route.clone()));
+    samples.record("command stop", JobCommand::Stop(route.clone(), Level::Team));
+    let session = Session { id: Uuid::from_u128(9), epoch: 2, context_tokens: Some(3) };
+    samples.record("conversation", Conversation { epoch: 1, session: Some(session) });
+    samples.record(
+        "exchange",
+        Exchange { epoch: 1, requester: "a".into(), prompt: "b".into(), reply: "c".into() },
+    );
+    samples.record("process", ProcessStamp { pid: 1, started: 2 });
+    samples.record("spend", Spend { at: at(1), cost: Usd(0.25) });
+    samples.record("day", Usd(0.25));
+    samples.record("seen", (address.clone(), key));
+    samples.record("receipt", receipt.clone());
+    samples.record("outbound", route.explain(problem.clone()));
+    let code = PairingCode::typed("ab-23");
+    samples.record(
+        "pairing",
+        Pairing { code, display_name: "name".into(), route: route.clone(), expires_at: at(9) },
+    );
+    let inbound = Inbound {
+        conversation: address.clone(),
+        audience: Audience::Direct,
+        receipt,
+        from: "telegram:5".parse().unwrap(),
+        display_name: "name".into(),
+        text: "text".into(),
+        has_attachment: true,
+        sent_at: at(2),
+        trace,
+    };
+    samples.record("inbound", inbound);
+    let delivery = Delivery {
+        route,
+        part: Part { markup: Some("markup".into()), plain: "plain".into() },
+        problem: Some(problem),
+        queued_at: at(2),
+        not_before: at(3),
+        attempts: 4,
+        unanswered: 5,
+        maybe_sent: true,
+        last_error: Some("error".into()),
+    };
+    samples.record("delivery", delivery);
+
+    let welcome = Welcome { protocol: 1, version: "0.1.0".into(), pid: 2, mode: Mode::OnDemand };
+    let others = [
+        ("key of a job", (address, JobId(300)).to_key()),
+        ("key of a day", jiff::civil::date(2027, 1, 2).to_key()),
+        ("key of a position", Position(300).to_key()),
+        ("frame hello", encode(&Frame::Hello { protocol: 1 })),
+        ("frame welcome", encode(&Frame::Welcome(welcome))),
+        (
+            "frame request",
+            encode(&Frame::Request { operation: "stop".into(), body: Json::of(&operations::Stop) }),
+        ),
+        ("frame response", encode(&Frame::Response(Ok(Json::of(&()))))),
+    ];
+    samples.0.extend(others.map(|(name, bytes)| (name.into(), bytes)));
+    samples
+}
+
+#[test]
+fn stored_bytes_do_not_change() {
+    let actual: String =
+        samples().0.iter().map(|(name, bytes)| format!("{name}: {}\n", bytes.escape_ascii())).collect();
+    assert!(actual == include_str!("golden.txt"), "the bytes are now:\n{actual}");
+}
+
+#[test]
+fn a_record_from_the_future_or_of_the_wrong_length_is_refused() {
+    assert!(matches!(u32::from_bytes(&[2, 7]), Err(DecodeError::Version(2))));
+    assert!(matches!(u32::from_bytes(&[1, 7, 0]), Err(DecodeError::Length)));
+    let claims_a_terabyte = [&[1, 253][..], &(1u64 << 40).to_le_bytes()].concat();
+    assert!(matches!(String::from_bytes(&claims_a_terabyte), Err(DecodeError::Bincode(_))));
+}
