@@ -9,6 +9,10 @@ use maestro_protocols::operations::Stage;
 use maestro_protocols::{JobId, Level};
 use strum::VariantNames;
 
+use crate::commands::service::ServiceArguments;
+use crate::commands::store::StoreArguments;
+use crate::commands::trace::TraceArguments;
+
 /// Keeps a Claude Code agent working unattended. New here? Try `maestro demo`.
 #[derive(Parser)]
 #[command(name = "maestro", version)]
@@ -77,6 +81,12 @@ pub enum Command {
     /// List your homes, or choose the default
     #[command(subcommand)]
     Home(HomeCommand),
+    /// Have launchd or systemd keep the agent running
+    Service(ServiceArguments),
+    /// Verify, back up, restore or export the store
+    Store(StoreArguments),
+    /// List recent traces, or draw one as a waterfall
+    Trace(TraceArguments),
     /// Print the end of the daemon's log
     Logs {
         /// How many lines

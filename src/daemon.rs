@@ -34,6 +34,9 @@ pub fn run(home: &Home, mode: Mode) -> Result<(), Problem> {
     }
     let config = Config::load(home.prepare()?)?;
     let Some(_lock) = claim(&config.home, mode)? else { return Ok(()) };
+    // reqwest is built without a TLS provider of its own, so that only one is linked.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let secrets = config.secrets();
     let filter = std::env::var("MAESTRO_LOG").ok();
     telemetry::start(&home.log_file(), filter.as_deref(), move |line| secrets.redact(line))
@@ -99,6 +102,8 @@ fn assemble(config: Config, mode: Mode, shutdown: Shutdown) -> Result<Supervisor
     let (settings, store, mut router) =
         (config.settings(), Store::new(config.home.state()), Router::default());
     let root = Supervisor::new("maestro", Strategy::OneForOne);
+    let exporter = maestro_telemetry::start(&config)?;
+    maestro_steward::route(&mut router, &config, &store);
     let (governor, outbox, terminal) = (Handle::default(), Handle::default(), Handle::default());
 
     let mut channels = Supervisor::new("channels", Strategy::OneForOne).child(Terminal::spec(
@@ -136,12 +141,15 @@ fn assemble(config: Config, mode: Mode, shutdown: Shutdown) -> Result<Supervisor
         drain: if mode == Mode::Agent { settings.jobs.drain } else { Duration::ZERO },
     };
     let status = observer.clone();
+    let status = move || status.status();
+    let beacon = maestro_launchd::beacon(config.clone(), status.clone()).filter(|_| mode == Mode::Agent);
     let services = Supervisor::new("services", Strategy::OneForOne)
         .child(Governor::spec(&governor, config.clone(), store.clone(), mode))
         .child(channels)
         .child(Outbox::spec(&outbox, store.clone(), HashMap::from(transports), &mut router))
         .child(jobs.supervisor(&mut router))
-        .child(Inbox::spec(config, store.clone(), &mut router, move || status.status()));
+        .child(Inbox::spec(config, store.clone(), &mut router, status));
     let core = Supervisor::new("core", Strategy::RestForOne).child(store.spec()).child(services);
-    Ok(root.child(Control::spec(observer, router, shutdown)).child(core))
+    let children = [Some(Control::spec(observer, router, shutdown)), exporter, Some(core.into()), beacon];
+    Ok(children.into_iter().flatten().fold(root, Supervisor::child))
 }

@@ -111,7 +111,7 @@ impl Home {
         self.logs().join("maestro.log")
     }
 
-    fn logs(&self) -> PathBuf {
+    pub fn logs(&self) -> PathBuf {
         self.0.join("logs")
     }
 }

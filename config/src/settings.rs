@@ -22,6 +22,7 @@ pub struct Settings {
     pub engine: Engine,
     pub jobs: Jobs,
     pub governor: Governor,
+    pub service: Service,
     pub channels: Channels,
     pub contacts: Contacts,
 }
@@ -132,6 +133,23 @@ impl Default for Governor {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Service {
+    /// Whether to keep a Mac from idle sleep.
+    pub keep_awake: bool,
+    #[serde(deserialize_with = "some_web_address")]
+    pub heartbeat_url: Option<Url>,
+    #[serde(deserialize_with = "duration")]
+    pub heartbeat_every: Duration,
+}
+
+impl Default for Service {
+    fn default() -> Self {
+        Self { keep_awake: true, heartbeat_url: None, heartbeat_every: Duration::from_mins(5) }
+    }
+}
+
 /// A channel is on when its table is present.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -207,6 +225,10 @@ fn web_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Err
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| D::Error::custom("expected an address that starts with http:// or https://"))
+}
+
+fn some_web_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
+    web_address(deserializer).map(Some)
 }
 
 #[cfg(test)]

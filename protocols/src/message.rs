@@ -169,6 +169,15 @@ pub enum OutboxRequest {
     Discard(u64, Reply<Result<(), Problem>>),
 }
 
+/// News for the owner. Lasting faults need none: whatever `status` shows is passed on by itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Alert {
+    /// Something that happened once.
+    Tell(Problem),
+    /// The owner has heard of this fault in a reply, and need not hear of it again.
+    Told(Problem),
+}
+
 /// A stranger who has been given a code.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pairing {

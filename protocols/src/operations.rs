@@ -23,13 +23,14 @@ pub enum Access {
 
 macro_rules! operations {
     ($($name:literal: $access:ident $request:ty => $output:ty;)+) => {$(
-        impl Operation for $request {
+        impl $crate::operations::Operation for $request {
             const NAME: &str = $name;
-            const ACCESS: Access = Access::$access;
+            const ACCESS: $crate::operations::Access = $crate::operations::Access::$access;
             type Output = $output;
         }
     )+};
 }
+pub(crate) use operations;
 
 operations! {
     "status":         Read  GetStatus     => Status;

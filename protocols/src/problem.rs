@@ -52,6 +52,14 @@ pub enum Code {
     JobFailed,
     TimedOut,
     Cancelled,
+    StoreDamaged,
+    StoreTooNew,
+    Restored,
+    ServiceFailed,
+    BudgetLow,
+    MachineBusy,
+    Halted,
+    Stalled,
 }
 
 impl Code {

@@ -2,55 +2,82 @@
 //!
 //! Names and record layouts are on users' disks: see [`Record`] before changing one.
 
+use jiff::Timestamp;
 use jiff::civil::Date;
 
 use crate::admission::Spend;
 use crate::job::{Conversation, Exchange, Job, JobCommand, ProcessStamp};
-use crate::message::{Delivery, Inbound, Outbound, Pairing, Receipt};
-use crate::record::{Position, Queue, Record, Table};
+use crate::message::{Alert, Delivery, Inbound, Outbound, Pairing, Receipt};
+use crate::record::{Key, Position, Queue, Record, Table};
 use crate::{Address, Identity, JobId, MessageKey, Usd};
 
-// The inbox. Channels append to its queue.
-pub const INBOUND: Queue<Inbound> = Table::new("inbox.queue");
-/// The latest messages, by where they stood in the queue.
-pub const SEEN: Table<Position, (Address, MessageKey)> = Table::new("inbox.seen");
-pub const PAIRINGS: Table<Identity, Pairing> = Table::new("inbox.pairings");
+/// Does something with each table, knowing its types.
+pub trait Visitor {
+    fn table<K: Key, V: Record>(&mut self, table: Table<K, V>);
+}
 
-// The scheduler. The inbox appends to its queue.
-pub const JOB_COMMANDS: Queue<JobCommand> = Table::new("jobs.queue");
-pub const JOBS: Table<JobId, Job> = Table::new("jobs.all");
-pub const QUEUED_JOBS: Table<(Address, JobId), ()> = Table::new("jobs.queued");
-pub const RUNNING_JOBS: Table<JobId, ()> = Table::new("jobs.running");
-pub const DEAD_JOBS: Table<JobId, ()> = Table::new("jobs.dead");
-/// Done and cancelled jobs, for forgetting the oldest.
-pub const FINISHED_JOBS: Table<JobId, ()> = Table::new("jobs.finished");
-pub const CONVERSATIONS: Table<Address, Conversation> = Table::new("jobs.conversations");
-/// Each conversation's latest exchanges, numbered from one.
-pub const EXCHANGES: Table<(Address, u64), Exchange> = Table::new("jobs.exchanges");
+macro_rules! tables {
+    ($($(#[$doc:meta])* $table:ident: $types:ty = $name:literal;)+) => {
+        $($(#[$doc])* pub const $table: $types = Table::new($name);)+
 
-// Sessions, each its own row.
-pub const PROCESSES: Table<Address, ProcessStamp> = Table::new("sessions.processes");
+        pub fn visit_all(visitor: &mut impl Visitor) {
+            $(visitor.table($table);)+
+        }
+    };
+}
 
-// The governor. The scheduler appends to its queue.
-pub const SPEND: Queue<Spend> = Table::new("governor.queue");
-pub const DAILY_SPEND: Table<Date, Usd> = Table::new("governor.days");
+tables! {
+    // The inbox. Channels append to its queue.
+    INBOUND: Queue<Inbound> = "inbox.queue";
+    /// The latest messages, by where they stood in the queue.
+    SEEN: Table<Position, (Address, MessageKey)> = "inbox.seen";
+    PAIRINGS: Table<Identity, Pairing> = "inbox.pairings";
 
-// The outbox. Anyone appends to its queue.
-pub const OUTBOUND: Queue<Outbound> = Table::new("outbox.queue");
-/// By chat, in the order in which they must go out.
-pub const DELIVERIES: Table<(Address, u64), Delivery> = Table::new("outbox.deliveries");
-pub const DEAD_LETTERS: Table<u64, Delivery> = Table::new("outbox.dead");
+    // The scheduler. The inbox appends to its queue.
+    JOB_COMMANDS: Queue<JobCommand> = "jobs.queue";
+    JOBS: Table<JobId, Job> = "jobs.all";
+    QUEUED_JOBS: Table<(Address, JobId), ()> = "jobs.queued";
+    RUNNING_JOBS: Table<JobId, ()> = "jobs.running";
+    DEAD_JOBS: Table<JobId, ()> = "jobs.dead";
+    /// Done and cancelled jobs, for forgetting the oldest.
+    FINISHED_JOBS: Table<JobId, ()> = "jobs.finished";
+    CONVERSATIONS: Table<Address, Conversation> = "jobs.conversations";
+    /// Each conversation's latest exchanges, numbered from one.
+    EXCHANGES: Table<(Address, u64), Exchange> = "jobs.exchanges";
 
-// The terminal channel. A command removes the answers that it has printed.
-/// What was said to the terminal and no command has printed yet, by the message it answers.
-pub const UNREAD: Table<MessageKey, Delivery> = Table::new("terminal.unread");
-pub const LAST_DELIVERED: Table<Address, Receipt> = Table::new("terminal.last");
+    // Sessions, each its own row.
+    PROCESSES: Table<Address, ProcessStamp> = "sessions.processes";
 
-// The Telegram channel.
-/// The next update to ask for, by bot id.
-pub const TELEGRAM_OFFSETS: Table<u64, u32> = Table::new("telegram.offsets");
+    // The governor. The scheduler appends to its queue.
+    SPEND: Queue<Spend> = "governor.queue";
+    DAILY_SPEND: Table<Date, Usd> = "governor.days";
+
+    // The outbox. Anyone appends to its queue.
+    OUTBOUND: Queue<Outbound> = "outbox.queue";
+    /// By chat, in the order in which they must go out.
+    DELIVERIES: Table<(Address, u64), Delivery> = "outbox.deliveries";
+    DEAD_LETTERS: Table<u64, Delivery> = "outbox.dead";
+
+    // The alerts actor. Anyone appends to its queue.
+    ALERTS: Queue<Alert> = "alerts.queue";
+
+    // `maestro store restore`, while no daemon runs.
+    /// When the store was last restored from a backup. What was pending then is held for review.
+    RESTORED_AT: Table<(), Timestamp> = "store.restored";
+
+    // The terminal channel. A command removes the answers that it has printed.
+    /// What was said to the terminal and no command has printed yet, by the message it answers.
+    UNREAD: Table<MessageKey, Delivery> = "terminal.unread";
+    LAST_DELIVERED: Table<Address, Receipt> = "terminal.last";
+
+    // The Telegram channel.
+    /// The next update to ask for, by bot id.
+    TELEGRAM_OFFSETS: Table<u64, u32> = "telegram.offsets";
+}
 
 impl Record for (Address, MessageKey) {}
+impl Record for Alert {}
+impl Record for Timestamp {}
 impl Record for Conversation {}
 impl Record for Delivery {}
 impl Record for Exchange {}

@@ -3,12 +3,26 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
+use maestro_protocols::observation::Observation;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+static RECORDER: OnceLock<Box<dyn Fn(Observation) + Send + Sync>> = OnceLock::new();
+
+/// Says where observations go. Only the first call counts.
+pub fn set_recorder(recorder: impl Fn(Observation) + Send + Sync + 'static) {
+    let _ = RECORDER.set(Box::new(recorder));
+}
+
+pub fn record(observation: Observation) {
+    if let Some(recorder) = RECORDER.get() {
+        recorder(observation);
+    }
+}
 
 /// Starts logging. `filter` is a list such as `maestro=debug`; the default is our own `info` lines.
 pub fn start(

@@ -6,8 +6,11 @@ mod jobs;
 mod logs;
 mod outbox;
 mod pair;
+pub mod service;
 mod status;
+pub mod store;
 mod talk;
+pub mod trace;
 mod tree;
 
 use maestro_protocols::Problem;
@@ -33,6 +36,9 @@ pub fn perform(cli: Cli, console: Console) -> Result<(), Problem> {
         }
         Command::Stop => status::stop(&home(Missing::Ignore)?, console),
         Command::Status { check } => status::show(&home(Missing::Ignore)?, check, console),
+        Command::Service(arguments) => service::perform(&home(Missing::CreateDefault)?, arguments, console),
+        Command::Store(arguments) => store::perform(&home(Missing::CreateDefault)?, arguments, console),
+        Command::Trace(arguments) => trace::perform(&home(Missing::Ignore)?, arguments, console),
         Command::Tree => tree::show(&home(Missing::Ignore)?, console),
         Command::Actor(command) => tree::act(&home(Missing::Ignore)?, command, console),
         Command::Logs { lines, follow } => logs::show(&home(Missing::Ignore)?, lines, follow, console),

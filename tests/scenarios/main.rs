@@ -29,9 +29,12 @@ mod control;
 mod crashes;
 mod delivery;
 mod jobs;
+mod service;
 mod sessions;
+mod store;
 mod telegram;
 mod terminal;
+mod trace;
 
 const MAESTRO: &str = env!("CARGO_BIN_EXE_maestro");
 

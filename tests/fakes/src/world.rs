@@ -35,6 +35,8 @@ pub struct World {
     pub model: Model,
     pub engine: Engine,
     pub home: PathBuf,
+    /// Added to the cleared environment of every command, the daemon included.
+    pub environment: Vec<(String, String)>,
     maestro: PathBuf,
     settings: BTreeMap<String, String>,
     daemon: Option<Child>,
@@ -63,6 +65,7 @@ impl World {
             model,
             engine,
             home,
+            environment: Vec::new(),
             maestro: maestro.into(),
             settings: BTreeMap::new(),
             daemon: None,
@@ -122,6 +125,7 @@ impl World {
     pub fn bare_command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.maestro);
         command.args(arguments).env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.scratch.path());
+        command.envs(self.environment.clone());
         command
             .current_dir(self.scratch.path())
             .stdin(Stdio::null())
