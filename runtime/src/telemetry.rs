@@ -1,6 +1,7 @@
-//! The log: plain lines in a file and on stderr, with every secret blanked out.
+//! The log, which is plain lines with every secret blanked out, and the hook that takes observations.
 
-use std::fs::File;
+pub mod rotating;
+
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -25,18 +26,22 @@ pub fn record(observation: Observation) {
 }
 
 /// Starts logging. `filter` is a list such as `maestro=debug`; the default is our own `info` lines.
+/// A file that cannot be written is no error: a full disk must not keep the daemon from starting.
 pub fn start(
     path: &Path,
     filter: Option<&str>,
     redact: impl Fn(&str) -> String + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
-    let file = File::options().create(true).append(true).open(path);
-    let file = file.with_context(|| format!("cannot open the log {}", path.display()))?;
     let targets = match filter {
         Some(filter) => filter.parse().with_context(|| format!("`{filter}` is not a log filter"))?,
         None => Targets::new().with_target("maestro", Level::INFO),
     };
-    let sink = Arc::new(Sink { file, redact: Box::new(redact) });
+    let sink = Arc::new(Sink {
+        file: rotating::Writer::new(path.into()),
+        // A service manager keeps stderr in a file that nothing rotates.
+        also_stderr: std::env::var_os("MAESTRO_SERVICE").is_none_or(|value| value != "1"),
+        redact: Box::new(redact),
+    });
     let lines =
         tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false).with_writer(sink);
     tracing_subscriber::registry().with(targets).with(lines).try_init()?;
@@ -45,7 +50,8 @@ pub fn start(
 }
 
 struct Sink {
-    file: File,
+    file: rotating::Writer,
+    also_stderr: bool,
     redact: Box<dyn Fn(&str) -> String + Send + Sync>,
 }
 
@@ -55,8 +61,10 @@ impl Write for &Sink {
         // Line breaks in people's text must not pass for the start of another event.
         let line = (self.redact)(String::from_utf8_lossy(event).trim_end()).replace(['\r', '\n'], " ") + "\n";
         // A closed terminal must not stop the file, nor a full disk the terminal.
-        let _ = io::stderr().write_all(line.as_bytes());
-        (&self.file).write_all(line.as_bytes())?;
+        if self.also_stderr {
+            let _ = io::stderr().write_all(line.as_bytes());
+        }
+        self.file.append(line.as_bytes())?;
         Ok(event.len())
     }
 

@@ -1,52 +1,43 @@
-//! `logs`. It reads the file, so it works whether or not the daemon does.
+//! `logs`. It reads the files, so it works whether or not the daemon does.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use maestro_config::Home;
 use maestro_protocols::{Code, Problem};
+use maestro_runtime::telemetry::rotating::Reader;
 
 use crate::console::Console;
 
+const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
+
 pub fn show(home: &Home, lines: usize, follow: bool, console: Console) -> Result<(), Problem> {
     let path = home.log_file();
-    let unreadable = |error| {
+    let unreadable = |error: io::Error| {
         Problem::new(
             Code::NotFound,
             format!("Cannot read {}: {error}", path.display()),
             "`maestro run` writes it",
         )
     };
-    let mut file = File::open(&path).map_err(unreadable)?;
+    let log = Reader::open(&path).map_err(unreadable)?;
+    if log.is_empty() && !path.exists() {
+        return Err(unreadable(ErrorKind::NotFound.into()));
+    }
     let show = |lines: &[String]| console.show(&lines, |lines| lines.join("\n"));
-    show(&tail(&mut file, lines).map_err(unreadable)?)?;
-    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+    let mut tail: Vec<_> = log.backwards().take(lines).collect::<Result<_, _>>().map_err(unreadable)?;
+    tail.reverse();
+    show(&tail)?;
     if !follow {
         return Ok(());
     }
+    let mut position = log.end();
+    // Files that are held open keep their space after they are rotated away.
+    drop(log);
     loop {
-        reader.read_until(b'\n', &mut line).map_err(unreadable)?;
-        if line.pop_if(|last| *last == b'\n').is_some() {
-            show(&[String::from_utf8_lossy(&std::mem::take(&mut line)).into()])?;
-        } else {
-            std::thread::sleep(Duration::from_millis(200));
-        }
-    }
-}
-
-/// Reads back from the end, twice as far each time, until it has enough whole lines.
-fn tail(file: &mut File, count: usize) -> io::Result<Vec<String>> {
-    let (length, mut reach) = (file.metadata()?.len(), 1 << 14);
-    loop {
-        let (start, mut bytes) = (length.saturating_sub(reach), Vec::new());
-        file.seek(SeekFrom::Start(start))?;
-        file.read_to_end(&mut bytes)?;
-        let text = String::from_utf8_lossy(&bytes);
-        let lines: Vec<_> = text.lines().collect();
-        if lines.len() > count || start == 0 {
-            return Ok(lines[lines.len().saturating_sub(count)..].iter().map(|&line| line.into()).collect());
-        }
-        reach *= 2;
+        std::thread::sleep(FOLLOW_PAUSE);
+        let news = Reader::open(&path).and_then(|log| log.after(position, usize::MAX)).map_err(unreadable)?;
+        news.lines.chunks(1).try_for_each(show)?;
+        position = news.next;
     }
 }
