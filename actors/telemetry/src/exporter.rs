@@ -26,11 +26,14 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), longest: Durat
 /// The longest that a collector can delay a shutdown.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
-/// What outlives the actor's restarts. A signal is off, wrongly configured, or has a destination.
+/// A signal is off, wrongly configured, or has a destination.
+type Setup<T> = Option<Result<(Destination, T), Problem>>;
+
+/// What outlives the actor's restarts.
 pub struct Plan {
     /// With the share of traces that is sampled.
-    pub traces: Option<Result<(Destination, f64), Problem>>,
-    pub metrics: Option<Result<(Destination, Arc<Metrics>), Problem>>,
+    pub traces: Setup<f64>,
+    pub metrics: Setup<Arc<Metrics>>,
     pub resource: Resource,
     pub home: Home,
     pub privacy: Privacy,
@@ -74,7 +77,8 @@ impl Exporter {
 
     fn start<T: Clone + Send + 'static, E: Export>(
         &mut self,
-        (signal, settings): (Signal, &Option<Result<(Destination, T), Problem>>),
+        signal: Signal,
+        settings: &Setup<T>,
         plan: &Plan,
         connect: impl FnOnce(&Destination, T) -> Result<E, Problem> + Send + 'static,
         cx: &mut Context<Self>,
@@ -104,13 +108,8 @@ impl Actor for Exporter {
         if let Some(plan) = self.unstarted.take() {
             let shared = plan.clone();
             let shipper = move |to: &_, share| Shipper::new(&shared, to, share);
-            self.start((Signal::Traces, &plan.traces), &plan, shipper, cx);
-            self.start(
-                (Signal::Metrics, &plan.metrics),
-                &plan,
-                |to, metrics| Publisher::new(to, &metrics),
-                cx,
-            );
+            self.start(Signal::Traces, &plan.traces, &plan, shipper, cx);
+            self.start(Signal::Metrics, &plan.metrics, &plan, |to, metrics| Publisher::new(to, &metrics), cx);
         }
         self.stopping.send_replace(cx.is_stopping());
         Ok(())

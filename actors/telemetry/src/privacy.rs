@@ -19,7 +19,11 @@ impl Privacy {
                 self.screen_content(&mut turn.prompt);
                 self.screen_content(&mut turn.reply);
             }
-            Step::Tool(tool) => self.screen_content(&mut tool.arguments),
+            Step::Tool(tool) => {
+                // The model can make up any name.
+                self.screen(&mut tool.name);
+                self.screen_content(&mut tool.arguments);
+            }
             Step::Admission { reason: text, .. } | Step::Delivery { error: text, .. } => {
                 text.iter_mut().for_each(|text| self.screen(text));
             }
