@@ -6,7 +6,7 @@ use std::str::FromStr;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use maestro_protocols::operations::Stage;
-use maestro_protocols::{JobId, Level};
+use maestro_protocols::{JobId, Level, Usd};
 use strum::VariantNames;
 
 use crate::commands::service::ServiceArguments;
@@ -40,6 +40,20 @@ pub enum Command {
     },
     /// Let running work wind down, and stop the daemon
     Stop,
+    /// Stop every model turn and every send at once, until `maestro resume`
+    EmergencyStop,
+    /// Lift the emergency stop
+    Resume,
+    /// Read the configuration again; saving a file does that too
+    Reload,
+    /// Show spend by day, source and model
+    Budget {
+        /// How many days to itemise
+        #[arg(long, default_value_t = 7)]
+        days: u16,
+        #[command(subcommand)]
+        change: Option<BudgetCommand>,
+    },
     /// Send one message and print the reply
     Ask {
         /// The message; `-` reads it from standard input
@@ -52,7 +66,7 @@ pub enum Command {
     Chat(Conversation),
     /// Show how the agent is, and what to do about anything that is wrong
     Status {
-        /// Exit 3 unless the agent is running
+        /// Exit 3 unless the agent is running, and not under an emergency stop
         #[arg(long)]
         check: bool,
     },
@@ -125,6 +139,15 @@ pub enum JobCommand {
 }
 
 #[derive(Subcommand)]
+pub enum BudgetCommand {
+    /// Set a cap for today alone, in place of the daily and monthly ones
+    Raise {
+        /// Today's new cap, in dollars
+        usd: Usd,
+    },
+}
+
+#[derive(Subcommand)]
 pub enum OutboxCommand {
     /// List dead letters, and the replies that are still being tried
     List {
@@ -144,6 +167,9 @@ pub enum ActorCommand {
     Kill {
         /// A name or path from `maestro tree`
         actor: String,
+        /// Make it panic instead
+        #[arg(long)]
+        panic: bool,
     },
     /// Stop an actor in good order and start it again
     Restart {

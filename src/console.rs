@@ -63,7 +63,7 @@ pub fn print(text: &str) -> Result<(), Problem> {
 }
 
 /// Other people's text, and the model's, must not drive the terminal.
-fn harmless(text: &str) -> String {
+pub fn harmless(text: &str) -> String {
     text.replace("\r\n", "\n").replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }
 

@@ -13,11 +13,12 @@ use maestro_inbox::Inbox;
 use maestro_jobs::Jobs;
 use maestro_outbox::{Outbox, Transport};
 use maestro_protocols::frame::Mode;
-use maestro_protocols::operations::Stop;
+use maestro_protocols::operations::{Reload, Stop};
 use maestro_protocols::{Channel, Code, Problem};
 use maestro_runtime::store::Store;
 use maestro_runtime::supervision::{Handle, Strategy, Supervisor};
-use maestro_runtime::{Router, telemetry};
+use maestro_runtime::{Outcome, Router, telemetry};
+use maestro_sentry::{Alerts, Dependant, Reloader, Watchdog};
 use maestro_telegram::Telegram;
 use maestro_terminal::Terminal;
 use tokio::signal::unix::{SignalKind, signal};
@@ -32,14 +33,14 @@ pub fn run(home: &Home, mode: Mode) -> Result<(), Problem> {
         // Ctrl-C is meant for the command that started us.
         let _ = nix::unistd::setsid();
     }
-    let config = Config::load(home.prepare()?)?;
+    let config = Config::load_or_last_good(home.prepare()?, mode)?;
     let Some(_lock) = claim(&config.home, mode)? else { return Ok(()) };
     // reqwest is built without a TLS provider of its own, so that only one is linked.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let secrets = config.secrets();
+    let redactor = config.clone();
     let filter = std::env::var("MAESTRO_LOG").ok();
-    telemetry::start(&home.log_file(), filter.as_deref(), move |line| secrets.redact(line))
+    telemetry::start(&home.log_file(), filter.as_deref(), move |line| redactor.secrets().redact(line))
         .map_err(Problem::internal)?;
     // Handlers read and write the store, so a second worker keeps the socket answering behind a slow disk.
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -47,7 +48,7 @@ pub fn run(home: &Home, mode: Mode) -> Result<(), Problem> {
         .enable_all()
         .build()
         .map_err(Problem::internal)?;
-    runtime.block_on(serve(config, mode)).map_err(Problem::internal)
+    runtime.block_on(serve(config)).map_err(Problem::internal)
 }
 
 /// An on-demand daemon gives way to any other, and gets `None`. The agent gives way only to itself.
@@ -74,82 +75,103 @@ fn claim(home: &Home, mode: Mode) -> Result<Option<File>, Problem> {
     lock?.map(Some).ok_or_else(|| taken(String::new()))
 }
 
-async fn serve(config: Config, mode: Mode) -> Result<()> {
-    let shutdown = Shutdown::default();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
-        let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
-        tokio::spawn(async move { signals.recv().await.inspect(|()| shutdown.notify_one()) });
+async fn serve(config: Config) -> Result<()> {
+    let (shutdown, reloader) = (Shutdown::default(), Handle::default());
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let shutdown = shutdown.clone();
+        on_signal(kind, move || shutdown.notify_one())?;
     }
+    let to_reload = reloader.clone();
+    on_signal(SignalKind::hangup(), move || drop(to_reload.call(|reply| reply)))?;
+
     let settings = config.settings();
     let (home, version) = (config.home.path().display(), env!("CARGO_PKG_VERSION"));
-    tracing::info!(%home, engine = %settings.engine.kind, ?mode, pid = std::process::id(), "maestro {version} is starting");
+    tracing::info!(%home, engine = %settings.engine.kind, mode = ?config.mode, pid = std::process::id(), "maestro {version} is starting");
     if settings.engine.kind == EngineKind::Rehearsal {
         tracing::warn!("the rehearsal engine is a scripted stand-in: no model is answering");
     }
-    let tree = assemble(config, mode, shutdown.clone())?;
-    tree.run(async {
+    let store = Store::new(config.home.state());
+    let root = assemble(&config, &store, &reloader, shutdown.clone())?;
+    let watchdog = Watchdog::start(config, store, root.tree(), shutdown.clone())?;
+    root.run(async {
         tracing::info!("{} is listening; try `maestro ask hello` or `maestro status`", settings.agent.name);
         shutdown.notified().await;
         tracing::info!("stopping");
     })
     .await?;
+    watchdog.finish();
     tracing::info!("stopped");
     Ok(())
 }
 
+fn on_signal(kind: SignalKind, act: impl Fn() + Send + 'static) -> Result<()> {
+    let mut signals = signal(kind)?;
+    tokio::spawn(async move {
+        while signals.recv().await.is_some() {
+            act();
+        }
+    });
+    Ok(())
+}
+
 /// Children stop in reverse, so a shutdown drains intake, then jobs, then the outbox, then the channels.
-fn assemble(config: Config, mode: Mode, shutdown: Shutdown) -> Result<Supervisor> {
-    let (settings, store, mut router) =
-        (config.settings(), Store::new(config.home.state()), Router::default());
+fn assemble(
+    config: &Config,
+    store: &Store,
+    reloader: &Handle<Outcome<Reload>>,
+    shutdown: Shutdown,
+) -> Result<Supervisor> {
+    let (mut router, mut storeless) = (Router::default(), Router::default());
     let root = Supervisor::new("maestro", Strategy::OneForOne);
-    let exporter = maestro_telemetry::start(&config)?;
-    maestro_steward::route(&mut router, &config, &store);
-    let (governor, outbox, terminal) = (Handle::default(), Handle::default(), Handle::default());
-
-    let mut channels = Supervisor::new("channels", Strategy::OneForOne).child(Terminal::spec(
-        &terminal,
-        store.clone(),
-        &mut router,
-    ));
-    let telegram = (mode == Mode::Agent && settings.channels.telegram.is_some()).then(Handle::default);
-    if let Some(handle) = &telegram {
-        channels = channels.child(Telegram::spec(handle, config.clone(), store.clone()));
-    }
-    let transports = [
-        (Channel::Terminal, Transport { adapter: Some(terminal), rules: maestro_terminal::RULES }),
-        (Channel::Telegram, Transport { adapter: telegram, rules: maestro_telegram::RULES }),
-    ];
-
     let observer = Observer {
         config: config.clone(),
         store: store.clone(),
         tree: root.tree(),
-        mode,
-        channels: transports
-            .iter()
-            .filter(|(_, transport)| transport.adapter.is_some())
-            .map(|(channel, _)| *channel)
-            .collect(),
         started_at: Timestamp::now(),
     };
+    let status = observer.clone();
+    let status = move || status.status();
+    let (governor, outbox, terminal, telegram) =
+        (Handle::default(), Handle::default(), Handle::default(), Handle::default());
+
+    let channels = Supervisor::new("channels", Strategy::OneForOne)
+        .child(Terminal::spec(&terminal, store.clone(), &mut router))
+        .child(Telegram::spec(&telegram, config.clone(), store.clone()));
+    let transports = HashMap::from([
+        (Channel::Terminal, Transport { adapter: terminal, rules: maestro_terminal::RULES }),
+        (Channel::Telegram, Transport { adapter: telegram, rules: maestro_telegram::RULES }),
+    ]);
+    let dependants = vec![
+        Dependant { name: "telegram", supervisor: channels.children(), is_affected: Telegram::is_affected },
+        Dependant {
+            name: "beacon",
+            supervisor: root.children(),
+            is_affected: |before, after| before.settings.service != after.settings.service,
+        },
+    ];
     let jobs = Jobs {
         config: config.clone(),
         store: store.clone(),
         governor: governor.clone(),
         outbox: outbox.clone(),
         own_program: std::env::current_exe()?,
-        drain: if mode == Mode::Agent { settings.jobs.drain } else { Duration::ZERO },
     };
-    let status = observer.clone();
-    let status = move || status.status();
-    let beacon = maestro_launchd::beacon(config.clone(), status.clone()).filter(|_| mode == Mode::Agent);
     let services = Supervisor::new("services", Strategy::OneForOne)
-        .child(Governor::spec(&governor, config.clone(), store.clone(), mode))
+        .child(Governor::spec(&governor, config.clone(), store.clone(), &mut router))
         .child(channels)
-        .child(Outbox::spec(&outbox, store.clone(), HashMap::from(transports), &mut router))
+        .child(Outbox::spec(&outbox, config.clone(), store.clone(), transports, &mut router))
+        .child(Alerts::spec(config.clone(), store.clone(), root.tree()))
         .child(jobs.supervisor(&mut router))
-        .child(Inbox::spec(config, store.clone(), &mut router, status));
-    let core = Supervisor::new("core", Strategy::RestForOne).child(store.spec()).child(services);
-    let children = [Some(Control::spec(observer, router, shutdown)), exporter, Some(core.into()), beacon];
+        .child(Inbox::spec(config.clone(), store.clone(), &mut router, status.clone()));
+    maestro_steward::route(&mut router, config, store);
+
+    let reloader = Reloader::spec(reloader, config.clone(), dependants, &mut storeless);
+    let children = [
+        Some(Control::spec(observer, storeless, router, shutdown)),
+        maestro_telemetry::start(config)?,
+        Some(Supervisor::new("core", Strategy::RestForOne).child(store.spec()).child(services).into()),
+        Some(reloader),
+        maestro_launchd::beacon(config.clone(), status).filter(|_| config.mode == Mode::Agent),
+    ];
     Ok(children.into_iter().flatten().fold(root, Supervisor::child))
 }

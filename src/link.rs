@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use maestro_config::{Config, Home};
 use maestro_control::Client;
+use maestro_protocols::frame::Mode;
 use maestro_protocols::operations::{Access, Operation};
 use maestro_protocols::{Code, Problem};
 
@@ -60,7 +61,7 @@ pub fn connect_if_running(home: &Home) -> Result<Option<Client>, Problem> {
 
 fn start_on_demand(home: &Home) -> Result<Child, Problem> {
     // The daemon has no terminal on which to say what is wrong with these.
-    Config::load(home.prepare()?)?;
+    Config::load_or_last_good(home.prepare()?, Mode::OnDemand)?;
     let mut command = Command::new(std::env::current_exe().map_err(Problem::internal)?);
     command.args(["run", "--on-demand", "--home"]).arg(home.path()).current_dir("/").env_remove(READ_ONLY);
     command

@@ -21,11 +21,18 @@ pub struct Contact {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Vec<Contact>")]
-pub struct Contacts(HashMap<Identity, Arc<Contact>>);
+pub struct Contacts {
+    by_handle: HashMap<Identity, Arc<Contact>>,
+    first_principal: Option<Arc<Contact>>,
+}
 
 impl Contacts {
     pub fn find(&self, handle: &Identity) -> Option<&Contact> {
-        self.0.get(handle).map(Arc::as_ref)
+        self.by_handle.get(handle).map(Arc::as_ref)
+    }
+
+    pub fn first_principal(&self) -> Option<&Contact> {
+        self.first_principal.as_deref()
     }
 }
 
@@ -33,8 +40,11 @@ impl TryFrom<Vec<Contact>> for Contacts {
     type Error = String;
 
     fn try_from(list: Vec<Contact>) -> Result<Self, String> {
-        let mut contacts = HashMap::new();
+        let (mut contacts, mut first_principal) = (HashMap::new(), None);
         for contact in list.into_iter().map(Arc::new) {
+            if contact.level == Level::Principal {
+                first_principal.get_or_insert_with(|| contact.clone());
+            }
             for handle in &contact.handles {
                 if contacts
                     .insert(handle.clone(), contact.clone())
@@ -44,7 +54,7 @@ impl TryFrom<Vec<Contact>> for Contacts {
                 }
             }
         }
-        Ok(Self(contacts))
+        Ok(Self { by_handle: contacts, first_principal })
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use maestro_protocols::{Code, Problem};
 
-use crate::files::{self, cannot_write};
+use crate::files::cannot_write;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Home(PathBuf);
@@ -75,8 +75,32 @@ impl Home {
         }
     }
 
-    pub fn charter(&self) -> Result<String, Problem> {
-        files::read(&self.charter_file())
+    /// The file is the whole truth, so that making it by hand works, and it outlasts anything.
+    pub fn is_halted(&self) -> bool {
+        self.halt_file().symlink_metadata().is_ok()
+    }
+
+    pub fn set_halted(&self, halted: bool) -> Result<(), Problem> {
+        let path = self.halt_file();
+        let changed = match halted {
+            _ if halted == self.is_halted() => Ok(()),
+            true => File::create(&path).map(drop),
+            false => fs::remove_file(&path),
+        };
+        changed.and_then(|()| File::open(&self.0)?.sync_all()).map_err(cannot_write(&path))
+    }
+
+    pub fn halt_file(&self) -> PathBuf {
+        self.0.join(".emergency-stop")
+    }
+
+    pub fn configuration_files(&self) -> [PathBuf; 3] {
+        [self.settings_file(), self.secrets_file(), self.charter_file()]
+    }
+
+    /// Holds a copy of the configuration as it was when it last had no mistake.
+    pub(crate) fn last_good(&self) -> Self {
+        Self(self.state().join("last-good"))
     }
 
     pub fn path(&self) -> &Path {

@@ -7,45 +7,85 @@ mod homes;
 mod parse;
 mod secrets;
 mod settings;
+mod snapshot;
 
 use std::sync::Arc;
 
-use maestro_protocols::{Identity, Level, Problem};
-use parking_lot::RwLock;
+use maestro_protocols::frame::Mode;
+use maestro_protocols::{Channel, Identity, Level, Problem};
+use tokio::sync::watch;
 
 pub use contacts::{Contact, Contacts};
 pub use home::Home;
 pub use homes::Homes;
 pub use secrets::Secrets;
 pub use settings::{EngineKind, GroupReplies, Settings, Telegram, Tool};
+pub use snapshot::Snapshot;
 
-/// A home's configuration, shared by the whole daemon.
+/// A home's configuration as it now stands, shared by the whole daemon.
 #[derive(Clone)]
 pub struct Config {
     pub home: Home,
-    settings: Arc<RwLock<Arc<Settings>>>,
-    secrets: Arc<Secrets>,
+    pub mode: Mode,
+    current: watch::Sender<Snapshot>,
 }
 
 impl Config {
+    /// Fails if any of the files is wrong.
     pub fn load(home: Home) -> Result<Self, Problem> {
-        let settings = Settings::read(&home.settings_file())?;
-        let secrets = Secrets::read(&home.secrets_file(), std::env::vars_os())?;
-        Ok(Self { home, settings: Arc::new(RwLock::new(Arc::new(settings))), secrets: Arc::new(secrets) })
+        Ok(Self { current: watch::Sender::new(Snapshot::read(&home)?), home, mode: Mode::Agent })
+    }
+
+    /// Fails only if the files are wrong and no daemon has ever found them right.
+    pub fn load_or_last_good(home: Home, mode: Mode) -> Result<Self, Problem> {
+        let snapshot = Snapshot::read(&home).or_else(|problem| Snapshot::last_good(&home).ok_or(problem))?;
+        Ok(Self { current: watch::Sender::new(snapshot), home, mode })
+    }
+
+    /// Reads the files again. If they are wrong, nothing changes.
+    pub fn reload(&self) -> Result<(), Problem> {
+        let snapshot = Snapshot::read(&self.home)?;
+        // A full disk must not keep a good configuration from taking effect.
+        let _ = snapshot.keep_as_last_good(&self.home);
+        self.current.send_replace(snapshot);
+        Ok(())
+    }
+
+    /// Fires on a reload, and on [`Self::announce`].
+    pub fn changes(&self) -> watch::Receiver<Snapshot> {
+        self.current.subscribe()
+    }
+
+    /// Has everyone look again at the home, such as for its emergency stop, and at the time.
+    pub fn announce(&self) {
+        self.current.send_modify(|_| ());
+    }
+
+    /// Sets or lifts the emergency stop.
+    pub fn set_halted(&self, halted: bool) -> Result<(), Problem> {
+        self.home.set_halted(halted).inspect(|()| self.announce())
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.current.borrow().clone()
     }
 
     pub fn settings(&self) -> Arc<Settings> {
-        self.settings.read().clone()
+        self.current.borrow().settings.clone()
     }
 
     pub fn secrets(&self) -> Arc<Secrets> {
-        self.secrets.clone()
+        self.current.borrow().secrets.clone()
+    }
+
+    pub fn is_on(&self, channel: Channel) -> bool {
+        channel == Channel::Terminal || self.mode == Mode::Agent && self.settings().channels.has(channel)
     }
 
     /// Adds a contact to `maestro.toml` and to the running daemon.
     pub fn add_contact(&self, name: &str, level: Level, handle: &Identity) -> Result<(), Problem> {
         let contacts = contacts::add_to_file(&self.home.settings_file(), name, level, handle)?;
-        Arc::make_mut(&mut self.settings.write()).contacts = contacts;
+        self.current.send_modify(|current| Arc::make_mut(&mut current.settings).contacts = contacts);
         Ok(())
     }
 }

@@ -7,8 +7,6 @@ use std::path::Path;
 use maestro_protocols::{Code, Problem};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::files;
-
 /// What any program needs in order to run as this user on this network.
 const MACHINE: &[&str] = &[
     "HOME",
@@ -58,8 +56,9 @@ struct Variable {
 
 impl Secrets {
     /// The file wins over the environment, so that a stray variable cannot switch accounts.
-    pub fn read(
+    pub(crate) fn parse(
         path: &Path,
+        text: &str,
         environment: impl Iterator<Item = (OsString, OsString)>,
     ) -> Result<Self, Problem> {
         let mut variables = BTreeMap::new();
@@ -74,7 +73,7 @@ impl Secrets {
             }
         }
         // Line by line, because dotenvy's errors quote the secret and give no line number.
-        for (number, line) in (1..).zip(files::read(path)?.lines()) {
+        for (number, line) in (1..).zip(text.lines()) {
             if let Some(entry) = dotenvy::from_read_iter(line.trim().as_bytes()).next() {
                 let message = || format!("{}, line {number}: expected NAME=value", path.display());
                 let remedy = "Put single quotes around a value that holds a space, a quote or a $";
@@ -87,6 +86,10 @@ impl Secrets {
 
     pub fn get(&self, name: &str) -> Option<&SecretString> {
         self.0.get(name).map(|variable| &variable.value)
+    }
+
+    pub fn agree_on(&self, other: &Self, name: &str) -> bool {
+        self.get(name).map(ExposeSecret::expose_secret) == other.get(name).map(ExposeSecret::expose_secret)
     }
 
     /// All that a session's process may see. No channel's secret is among it.
@@ -125,7 +128,11 @@ mod tests {
     fn read(file: &str, environment: &[(&str, &str)]) -> Result<Secrets, Problem> {
         let path = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&path, file).unwrap();
-        Secrets::read(path.path(), environment.iter().map(|(name, value)| (name.into(), value.into())))
+        Secrets::parse(
+            path.path(),
+            &crate::files::read(path.path())?,
+            environment.iter().map(|(name, value)| (name.into(), value.into())),
+        )
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
-use maestro_protocols::{Problem, Usd};
+use maestro_protocols::{Address, Channel, Problem, Usd};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use strum::VariantNames;
@@ -22,6 +22,8 @@ pub struct Settings {
     pub engine: Engine,
     pub jobs: Jobs,
     pub governor: Governor,
+    pub watchdog: Watchdog,
+    pub alerts: Alerts,
     pub service: Service,
     pub channels: Channels,
     pub contacts: Contacts,
@@ -125,12 +127,55 @@ pub struct Governor {
     pub max_sessions: NonZeroUsize,
     #[serde(deserialize_with = "dollars")]
     pub daily_budget_usd: Usd,
+    #[serde(deserialize_with = "dollars")]
+    pub monthly_budget_usd: Usd,
+    #[serde(deserialize_with = "dollars")]
+    pub job_budget_usd: Usd,
+    /// The last part of each budget, and of a subscription's window, that only the principal may use.
+    #[serde(deserialize_with = "fraction")]
+    pub principal_share: f64,
+    pub min_free_memory_mb: u32,
+    pub max_load_per_core: f64,
 }
 
 impl Default for Governor {
     fn default() -> Self {
-        Self { max_sessions: const { NonZeroUsize::new(8).unwrap() }, daily_budget_usd: Usd(20.0) }
+        Self {
+            max_sessions: const { NonZeroUsize::new(8).unwrap() },
+            daily_budget_usd: Usd(20.0),
+            monthly_budget_usd: Usd(300.0),
+            job_budget_usd: Usd(5.0),
+            principal_share: 0.2,
+            min_free_memory_mb: 512,
+            max_load_per_core: 8.0,
+        }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Watchdog {
+    #[serde(deserialize_with = "duration")]
+    pub stall_after: Duration,
+    pub session_memory_mb: NonZeroU32,
+    pub daemon_memory_mb: NonZeroU32,
+}
+
+impl Default for Watchdog {
+    fn default() -> Self {
+        Self {
+            stall_after: Duration::from_secs(60),
+            session_memory_mb: const { NonZeroU32::new(4096).unwrap() },
+            daemon_memory_mb: const { NonZeroU32::new(1024).unwrap() },
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Alerts {
+    /// Each is the fallback of the one before. With none, the first principal's own chats are used.
+    pub to: Vec<Address>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -155,6 +200,12 @@ impl Default for Service {
 #[serde(default, deny_unknown_fields)]
 pub struct Channels {
     pub telegram: Option<Telegram>,
+}
+
+impl Channels {
+    pub fn has(&self, channel: Channel) -> bool {
+        channel == Channel::Telegram && self.telegram.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -211,6 +262,11 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
 fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Usd, D::Error> {
     let amount = Some(f64::deserialize(deserializer)?).filter(|amount| amount.is_finite() && *amount >= 0.0);
     amount.map(Usd).ok_or_else(|| D::Error::custom("expected a finite amount of dollars, zero or more"))
+}
+
+fn fraction<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    let fraction = Some(f64::deserialize(deserializer)?).filter(|fraction| (0.0..=1.0).contains(fraction));
+    fraction.ok_or_else(|| D::Error::custom("expected a fraction from 0 to 1"))
 }
 
 fn time_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TimeZone, D::Error> {

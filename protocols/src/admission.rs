@@ -1,40 +1,140 @@
-//! What the scheduler asks the governor before any model turn.
+//! What the scheduler asks the governor before any model turn, and tells it afterwards.
 
 use jiff::Timestamp;
+use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use crate::job::Priority;
-use crate::{Channel, JobId, Problem, Reply, Usd};
+use crate::message::Route;
+use crate::operations::BudgetView;
+use crate::{Address, Channel, JobId, Problem, Reply, Usd};
 
-/// Asks which of the jobs that are ready may start now.
 #[derive(Debug)]
-pub struct Review {
-    pub running: usize,
-    pub candidates: Vec<Candidate>,
-    /// One verdict for each candidate, most deserving first.
-    pub reply: Reply<Vec<(JobId, Verdict)>>,
+pub enum GovernorRequest {
+    /// Asks which of the jobs that are ready may start now. Each gets a verdict, most deserving first.
+    Review(Load, Vec<Candidate>, Reply<Vec<(JobId, Verdict)>>),
+    Raise(Usd, Reply<Result<BudgetView, Problem>>),
+}
+
+/// The turns that are running.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    pub all: usize,
+    /// Those that are not the principal's.
+    pub others: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
     pub job: JobId,
     pub priority: Priority,
+    pub is_principals: bool,
     pub channel: Channel,
+    /// When it came to the front of its conversation.
+    pub ready_since: Timestamp,
+    /// When someone last wrote in its conversation.
+    pub last_asked_at: Timestamp,
+    /// Whether its conversation has a process already.
+    pub is_warm: bool,
+    /// How many of its turns have found the model unavailable.
+    pub outages: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
-    /// Start, and spend no more than this.
-    Admit(Usd),
+    /// Start, and spend no more than this. A subscription has no allowance.
+    Admit(Option<Usd>),
     /// Wait for a running turn to end.
-    Queue,
-    /// Wait for something else, which is worth telling the requester.
-    Defer { why: Problem, until: Timestamp },
+    Queue(&'static str),
+    Defer(Deferral),
 }
 
-/// The cost of one turn.
+/// A wait for something other than a running turn.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Deferral {
+    pub why: Problem,
+    /// When to ask again, if time alone will help.
+    pub until: Option<Timestamp>,
+    /// Whether the requester should hear of it.
+    pub is_worth_telling: bool,
+    /// Whether closing an idle session would help.
+    pub wants_room: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Spend {
+pub enum GovernorCommand {
+    Settle(Settlement),
+    /// Answers `/budget`, first setting today's cap if one is given.
+    Budget(Route, Option<Usd>),
+}
+
+/// What one turn cost, and what it found out about the model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settlement {
+    pub job: JobId,
     pub at: Timestamp,
-    pub cost: Usd,
+    pub source: Address,
+    /// By model. `None` if the turn was killed before it could say, which the governor then estimates.
+    pub costs: Option<Vec<(String, Usd)>>,
+    pub billing: Option<Billing>,
+    pub window: Option<UsageWindow>,
+    pub health: Health,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Health {
+    Unknown,
+    Answering,
+    Down(Outage),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outage {
+    pub problem: Problem,
+    /// When the engine says that it will be over.
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Billing {
+    #[default]
+    Metered,
+    /// The costs that Claude Code reports are notional.
+    Subscription,
+}
+
+/// How much of a subscription's allowance is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UsageWindow {
+    /// From 0 to 1.
+    pub used: f64,
+    pub resets_at: Timestamp,
+}
+
+/// What the governor remembers besides spend.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Meter {
+    pub billing: Billing,
+    pub window: Option<UsageWindow>,
+    /// A moving average.
+    pub usual_turn: Option<Usd>,
+    /// A cap that the owner has set for one day.
+    pub raised: Option<(Date, Usd)>,
+}
+
+impl Meter {
+    pub fn raised_on(&self, day: Date) -> Option<Usd> {
+        self.raised.filter(|(raised, _)| *raised == day).map(|(_, cap)| cap)
+    }
+}
+
+/// One line of a day's spend.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    pub source: Address,
+    /// `None` for the estimates of killed turns.
+    pub model: Option<String>,
+    pub billing: Billing,
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::Usd;
+use crate::admission::Billing;
 
 /// A line written to the CLI's stdin.
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,6 +40,11 @@ pub struct UserMessage {
 pub enum Block {
     Text {
         text: String,
+    },
+    ToolResult {
+        tool_use_id: String,
+        #[serde(default)]
+        is_error: bool,
     },
     #[serde(other)]
     Other,
@@ -119,6 +125,10 @@ pub type ToolInput = serde_json::Map<String, serde_json::Value>;
 pub enum Output {
     System(System),
     Assistant(Assistant),
+    /// Carries the results of tool calls.
+    User {
+        message: Echo,
+    },
     StreamEvent {
         event: StreamEvent,
     },
@@ -152,9 +162,42 @@ pub enum System {
     Other,
 }
 
-/// The answer to a [`Directive`]. That it came is all that matters.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Acknowledgement {}
+pub struct Echo {
+    pub content: Content,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Content {
+    Blocks(Vec<Block>),
+    Text(String),
+}
+
+/// The answer to a [`Directive`].
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Acknowledgement {
+    /// Given in answer to `initialize`.
+    pub account: Option<Login>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Login {
+    pub api_key_source: Option<String>,
+    pub token_source: Option<String>,
+    pub subscription_type: Option<String>,
+}
+
+impl Login {
+    /// An API key wins over a login, and whatever is not known to be a subscription costs money.
+    pub fn billing(&self) -> Billing {
+        let has_key = self.api_key_source.as_deref().is_some_and(|source| source != "none");
+        let has_plan = self.subscription_type.is_some()
+            || matches!(self.token_source.as_deref(), Some("CLAUDE_CODE_OAUTH_TOKEN" | "claude.ai"));
+        if has_plan && !has_key { Billing::Subscription } else { Billing::Metered }
+    }
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -233,6 +276,11 @@ pub struct RateLimit {
     pub status: RateLimitStatus,
     /// Unix seconds.
     pub resets_at: Option<i64>,
+    /// From 0 to 1. Given only as the limit comes near.
+    pub utilization: Option<f64>,
+    /// Past its window, a subscription can go on at a real price.
+    #[serde(default)]
+    pub is_using_overage: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -256,6 +304,7 @@ pub struct TurnResult {
     pub user_message_uuids: Vec<Uuid>,
     /// This turn's own usage by model. The CLI's totals span the session, and roll back after a kill.
     pub model_usage_since_last_result: BTreeMap<String, ModelUsage>,
+    pub usage: Usage,
     pub permission_denials: Vec<Denial>,
 }
 
@@ -305,6 +354,8 @@ pub enum Question {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ToolCall {
+    #[serde(default)]
+    pub tool_use_id: String,
     pub tool_name: String,
     pub tool_input: ToolInput,
 }

@@ -57,6 +57,7 @@ impl BadName {
     Ord,
     Hash,
     strum::Display,
+    strum::EnumIter,
     strum::EnumString,
     strum::VariantNames,
 )]
@@ -251,6 +252,22 @@ impl AddAssign for Usd {
     /// Rounds to a millionth, so that long sums do not drift.
     fn add_assign(&mut self, other: Self) {
         self.0 = ((self.0 + other.0) * 1e6).round() / 1e6;
+    }
+}
+
+impl FromStr for Usd {
+    type Err = BadName;
+
+    fn from_str(text: &str) -> Result<Self, BadName> {
+        let amount = text
+            .trim()
+            .trim_start_matches('$')
+            .parse()
+            .ok()
+            .filter(|amount: &f64| amount.is_finite() && *amount >= 0.0);
+        amount
+            .map(Self)
+            .ok_or_else(|| BadName(format!("`{text}` is not an amount of dollars, such as 30 or 12.50")))
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::message::{Audience, Route};
+use crate::message::{Audience, Enclosures, Route};
 use crate::{Address, JobId, Level, Problem, Usd};
 
 /// What other subsystems hand to the scheduler. Commands take effect in the order they were queued.
@@ -17,13 +17,18 @@ pub enum JobCommand {
     StartAfresh(Route),
     /// Cancels the conversation's unfinished jobs, except those of people above this level.
     Stop(Route, Level),
+    /// Answers `/jobs`.
+    List(Route),
+    Retry(Route, JobId),
+    /// The governor may now admit what it did not.
+    Reconsider,
 }
 
 /// What was asked, by whom, and where the answer goes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     pub prompt: String,
-    pub has_attachment: bool,
+    pub enclosures: Enclosures,
     pub requester: String,
     pub authority: Level,
     pub priority: Priority,
@@ -67,6 +72,10 @@ pub struct Job {
     pub epoch: u32,
     pub state: JobState,
     pub created_at: Timestamp,
+    /// When its message was received, or it was last retried by hand.
+    pub wanted_at: Timestamp,
+    /// A session whose transcript is known to hold the prompt.
+    pub recorded_in: Option<Uuid>,
     /// Every turn ever begun for this job.
     pub attempts: u32,
     pub setbacks: Setbacks,
@@ -93,12 +102,14 @@ pub enum JobState {
 /// What has gone wrong since the job was submitted, or last retried by hand.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Setbacks {
-    /// Turns whose process died.
+    /// Turns whose process died, or on which the API failed while it answered others.
     pub crashes: u32,
     /// Turns cut short because the daemon, or one of its actors, went down.
     pub interruptions: u32,
     /// Turns that found the engine or the model unavailable.
     pub outages: u32,
+    /// What counts against the job's own budget.
+    pub spent: Usd,
     /// Whether the requester has been told that the job is waiting.
     pub explained: bool,
 }
@@ -129,6 +140,7 @@ pub enum TurnOutcome {
     Rejected,
     TimedOut,
     Cancelled,
+    Failed,
 }
 
 /// What the scheduler remembers of a conversation between turns.
@@ -136,6 +148,8 @@ pub enum TurnOutcome {
 pub struct Conversation {
     /// How many times it has been started afresh.
     pub epoch: u32,
+    /// The latest epoch into which a stranger's words have been forwarded or quoted.
+    pub tainted_epoch: Option<u32>,
     pub session: Option<Session>,
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::observation::{Observation, Step};
 use crate::{Address, Identity, MessageKey, PairingCode, Problem, Reply, Trace};
 
 /// Something a person wrote to the agent.
@@ -17,22 +18,52 @@ pub struct Inbound {
     /// What the sender calls themselves. It proves nothing.
     pub display_name: String,
     pub text: String,
-    /// Whether the message also carried a picture, a file or the like.
-    pub has_attachment: bool,
+    pub enclosures: Enclosures,
     pub sent_at: Timestamp,
     pub trace: Trace,
 }
 
 impl Inbound {
+    pub fn observation(&self) -> Observation {
+        Observation::since(
+            self.receipt.at,
+            self.trace,
+            Step::Receive { conversation: self.conversation.clone(), from: self.from.clone() },
+        )
+    }
+
     /// The way back to the sender.
     pub fn route(&self) -> Route {
         Route {
-            to: self.conversation.clone(),
-            audience: self.audience,
             answers: Some(self.receipt.clone()),
-            trace: self.trace,
+            ..Route::new(self.conversation.clone(), self.audience, self.trace)
         }
     }
+}
+
+/// What came with a message besides its sender's own words.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Enclosures {
+    /// A picture, a file or the like.
+    pub has_attachment: bool,
+    /// Who wrote the text, if the sender only passed it on.
+    pub forwarded_from: Option<String>,
+    pub quote: Option<Quote>,
+}
+
+impl Enclosures {
+    /// Whether it holds the words of someone other than the sender and the agent.
+    pub fn has_foreign_text(&self) -> bool {
+        self.forwarded_from.is_some() || self.quote.as_ref().is_some_and(|quote| quote.is_foreign)
+    }
+}
+
+/// The message that another replies to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quote {
+    pub author: String,
+    pub text: String,
+    pub is_foreign: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,9 +86,17 @@ pub struct Route {
     pub audience: Audience,
     pub answers: Option<Receipt>,
     pub trace: Trace,
+    /// Where to try next if `to` cannot be reached.
+    pub fallbacks: Vec<Address>,
+    /// Whether it goes out even under an emergency stop, as the answers to the principal's commands do.
+    pub is_urgent: bool,
 }
 
 impl Route {
+    pub fn new(to: Address, audience: Audience, trace: Trace) -> Self {
+        Self { to, audience, answers: None, trace, fallbacks: Vec::new(), is_urgent: false }
+    }
+
     pub fn say(&self, markdown: impl Into<String>) -> Outbound {
         Outbound { route: self.clone(), text: markdown.into(), problem: None }
     }

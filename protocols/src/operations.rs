@@ -1,9 +1,11 @@
 //! Everything that can be asked of the daemon, each request declared once with its response.
 
 use jiff::Timestamp;
+use jiff::civil::Date;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::admission::{Account, Billing, UsageWindow};
 use crate::frame::Mode;
 use crate::job::{Job, JobState, Priority, Turn};
 use crate::tree::ActorView;
@@ -38,6 +40,9 @@ operations! {
     "tree":           Read  GetTree       => ActorView;
     "actor.kill":     Write KillActor     => ActorPath;
     "actor.restart":  Write RestartActor  => ActorPath;
+    "reload":         Write Reload        => Reloaded;
+    "budget.show":    Read  ShowBudget    => BudgetView;
+    "budget.raise":   Write RaiseBudget   => BudgetView;
     "terminal.say":   Write Say           => ();
     "terminal.await": Read  AwaitAnswer   => Answer;
     "terminal.unread":Read  ListUnread    => Vec<Answer>;
@@ -72,6 +77,11 @@ pub struct Status {
     /// `None` while the store is closed.
     pub work: Option<Workload>,
     pub problems: Vec<Problem>,
+    #[serde(default)]
+    pub halted: bool,
+    /// Why jobs are waiting, and the like.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,6 +95,8 @@ pub struct Workload {
     pub unsent: usize,
     pub dead_letters: usize,
     pub unread: usize,
+    #[serde(default)]
+    pub billing: Billing,
     pub spent_today_usd: Usd,
     pub daily_budget_usd: Usd,
 }
@@ -101,6 +113,8 @@ pub struct GetTree;
 pub struct KillActor {
     /// A path in the tree, or enough of its end to be unique.
     pub actor: String,
+    /// Makes its handler panic instead.
+    pub panic: bool,
 }
 
 /// Stops an actor in good order and starts it again, with whatever depends on it.
@@ -112,6 +126,73 @@ pub struct RestartActor {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ActorPath {
     pub path: String,
+}
+
+/// Reads the configuration again, and looks for the emergency stop.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reload;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reloaded {
+    pub restarted: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShowBudget {
+    /// How many days, up to today, to itemise.
+    pub days: u16,
+}
+
+/// Sets today's cap, in place of both the daily and the monthly one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RaiseBudget {
+    pub usd: Usd,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BudgetView {
+    pub billing: Billing,
+    pub window: Option<UsageWindow>,
+    pub today: Cap,
+    pub month: Cap,
+    pub job_cap_usd: Usd,
+    pub spend: Vec<SpendLine>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Cap {
+    pub spent_usd: Usd,
+    pub cap_usd: Usd,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SpendLine {
+    pub day: Date,
+    #[serde(flatten)]
+    pub account: Account,
+    pub usd: Usd,
+}
+
+impl std::fmt::Display for BudgetView {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { today, month, .. } = self;
+        match (self.billing, self.window) {
+            (Billing::Metered, _) => write!(
+                f,
+                "Spent {} of {} today, and {} of {} this month. One job may spend {}.",
+                today.spent_usd, today.cap_usd, month.spent_usd, month.cap_usd, self.job_cap_usd
+            ),
+            (Billing::Subscription, None) => {
+                write!(f, "On a subscription, with no warning about its usage window.")
+            }
+            (Billing::Subscription, Some(window)) => write!(
+                f,
+                "On a subscription, with {:.0}% of its usage window gone until {}.",
+                window.used * 100.0,
+                window.resets_at.strftime("%Y-%m-%d %H:%M UTC")
+            ),
+        }
+    }
 }
 
 /// Stores a message from the owner. Repeating it with the same key does nothing more.

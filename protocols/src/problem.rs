@@ -18,6 +18,16 @@ impl Problem {
         Self { code, message: message.into(), remedy: remedy.into() }
     }
 
+    pub fn halted() -> Self {
+        let message = "The emergency stop is on: no model runs and nothing is sent, but messages are kept";
+        Self::new(Code::Halted, message, "`maestro resume` or `/resume` lifts it")
+    }
+
+    pub fn usage_limit(resets_at: jiff::Timestamp) -> Self {
+        let remedy = format!("Work goes on by itself at {}", resets_at.strftime("%Y-%m-%d %H:%M UTC"));
+        Self::new(Code::EngineLimited, "The Claude subscription has reached its usage limit", remedy)
+    }
+
     /// A fault in maestro or the machine under it, which no change of input avoids.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         Self::new(Code::Internal, format!("{cause:#}"), "Try again; `maestro logs` may say more")
@@ -25,7 +35,7 @@ impl Problem {
 }
 
 /// The class of a problem, for scripts. Stored by position, so new codes go last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
     Internal,
@@ -63,6 +73,22 @@ pub enum Code {
 }
 
 impl Code {
+    /// Whether a message that meets this is kept, and answered later.
+    pub fn is_delay(self) -> bool {
+        use Code::*;
+        matches!(
+            self,
+            EngineMissing
+                | EngineUnauthorized
+                | EngineLimited
+                | EngineUnavailable
+                | BudgetSpent
+                | BudgetLow
+                | MachineBusy
+                | Halted
+        )
+    }
+
     pub fn exit_status(self) -> u8 {
         match self {
             Self::Busy => 2,

@@ -5,11 +5,11 @@
 use jiff::Timestamp;
 use jiff::civil::Date;
 
-use crate::admission::Spend;
+use crate::admission::{Account, GovernorCommand, Meter};
 use crate::job::{Conversation, Exchange, Job, JobCommand, ProcessStamp};
 use crate::message::{Alert, Delivery, Inbound, Outbound, Pairing, Receipt};
 use crate::record::{Key, Position, Queue, Record, Table};
-use crate::{Address, Identity, JobId, MessageKey, Usd};
+use crate::{Address, Code, Identity, JobId, MessageKey, Usd};
 
 /// Does something with each table, knowing its types.
 pub trait Visitor {
@@ -33,7 +33,7 @@ tables! {
     SEEN: Table<Position, (Address, MessageKey)> = "inbox.seen";
     PAIRINGS: Table<Identity, Pairing> = "inbox.pairings";
 
-    // The scheduler. The inbox appends to its queue.
+    // The scheduler. The inbox and the governor append to its queue.
     JOB_COMMANDS: Queue<JobCommand> = "jobs.queue";
     JOBS: Table<JobId, Job> = "jobs.all";
     QUEUED_JOBS: Table<(Address, JobId), ()> = "jobs.queued";
@@ -48,18 +48,25 @@ tables! {
     // Sessions, each its own row.
     PROCESSES: Table<Address, ProcessStamp> = "sessions.processes";
 
-    // The governor. The scheduler appends to its queue.
-    SPEND: Queue<Spend> = "governor.queue";
+    // The governor. The scheduler and the inbox append to its queue.
+    GOVERNOR_COMMANDS: Queue<GovernorCommand> = "governor.queue";
+    /// What counts against the caps.
     DAILY_SPEND: Table<Date, Usd> = "governor.days";
+    SPEND_BY_ACCOUNT: Table<(Date, Account), Usd> = "governor.accounts";
+    METER: Table<(), Meter> = "governor.meter";
 
     // The outbox. Anyone appends to its queue.
     OUTBOUND: Queue<Outbound> = "outbox.queue";
     /// By chat, in the order in which they must go out.
     DELIVERIES: Table<(Address, u64), Delivery> = "outbox.deliveries";
     DEAD_LETTERS: Table<u64, Delivery> = "outbox.dead";
+    /// The latest restore whose pending sends have been held.
+    HELD_FOR_RESTORE: Table<(), Timestamp> = "outbox.held";
 
     // The alerts actor. Anyone appends to its queue.
     ALERTS: Queue<Alert> = "alerts.queue";
+    /// The kinds of lasting fault that the owner has heard of.
+    TOLD: Table<Code, ()> = "alerts.told";
 
     // `maestro store restore`, while no daemon runs.
     /// When the store was last restored from a backup. What was pending then is held for review.
@@ -88,5 +95,6 @@ impl Record for Outbound {}
 impl Record for Pairing {}
 impl Record for ProcessStamp {}
 impl Record for Receipt {}
-impl Record for Spend {}
+impl Record for GovernorCommand {}
+impl Record for Meter {}
 impl Record for Usd {}

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Problem;
+use crate::{Code, Problem};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ActorView {
@@ -22,7 +22,9 @@ pub struct ActorView {
     /// The id of the child process that it runs.
     pub process: Option<u32>,
     /// What it says is wrong in the world outside.
-    pub problem: Option<Problem>,
+    pub problems: Vec<Problem>,
+    /// What else it has to say in `status`.
+    pub notes: Vec<String>,
     pub children: Vec<ActorView>,
 }
 
@@ -30,6 +32,28 @@ impl ActorView {
     /// This actor and all below it, parents first.
     pub fn flatten(&self) -> Vec<&Self> {
         std::iter::once(self).chain(self.children.iter().flat_map(Self::flatten)).collect()
+    }
+
+    /// What is wrong with this actor and all below it, each thing once.
+    pub fn problems_below(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for problem in self.flatten().into_iter().flat_map(Self::own_problems) {
+            if !problems.contains(&problem) {
+                problems.push(problem);
+            }
+        }
+        problems
+    }
+
+    fn own_problems(&self) -> Vec<Problem> {
+        match (self.state, &self.last_failure) {
+            (ActorState::Degraded | ActorState::Restarting, Some(failure)) => vec![Problem::new(
+                Code::Degraded,
+                format!("{} is {}: {}", self.path, self.state, failure.reason),
+                format!("It is tried again by itself, or at once by `maestro actor restart {}`", self.name),
+            )],
+            _ => self.problems.clone(),
+        }
     }
 }
 

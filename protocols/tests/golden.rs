@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use maestro_protocols::admission::Spend;
+use maestro_protocols::admission::*;
 use maestro_protocols::frame::{Frame, Json, Mode, Welcome};
 use maestro_protocols::job::*;
 use maestro_protocols::message::*;
@@ -33,12 +33,20 @@ fn samples() -> Samples {
     let address: Address = "telegram:-100#7".parse().unwrap();
     let (trace, key) = (Trace { id: 1, root_span: 2 }, MessageKey("key".into()));
     let receipt = Receipt { key: key.clone(), at: at(1) };
-    let route =
-        Route { to: address.clone(), audience: Audience::Group, answers: Some(receipt.clone()), trace };
+    let route = Route {
+        to: address.clone(),
+        audience: Audience::Group,
+        answers: Some(receipt.clone()),
+        trace,
+        fallbacks: vec!["terminal:main".parse().unwrap()],
+        is_urgent: true,
+    };
     let problem = Problem::new(Code::Cancelled, "message", "remedy");
+    let quote = Some(Quote { author: "author".into(), text: "quoted".into(), is_foreign: false });
+    let enclosures = Enclosures { has_attachment: true, forwarded_from: Some("origin".into()), quote };
     let assignment = Assignment {
         prompt: "prompt".into(),
-        has_attachment: true,
+        enclosures: enclosures.clone(),
         requester: "requester".into(),
         authority: Level::Leadership,
         priority: Priority::Urgent,
@@ -61,8 +69,10 @@ fn samples() -> Samples {
         epoch: 1,
         state,
         created_at: at(5),
+        wanted_at: at(7),
+        recorded_in: Some(Uuid::from_u128(8)),
         attempts: 2,
-        setbacks: Setbacks { crashes: 3, interruptions: 4, outages: 5, explained: true },
+        setbacks: Setbacks { crashes: 3, interruptions: 4, outages: 5, spent: Usd(0.75), explained: true },
         cost: Usd(1.5),
         turns: vec![turn.clone()],
     };
@@ -77,13 +87,37 @@ fn samples() -> Samples {
     samples.record("command afresh", JobCommand::StartAfresh(route.clone()));
     samples.record("command stop", JobCommand::Stop(route.clone(), Level::Team));
     let session = Session { id: Uuid::from_u128(9), epoch: 2, context_tokens: Some(3) };
-    samples.record("conversation", Conversation { epoch: 1, session: Some(session) });
+    samples.record("conversation", Conversation { epoch: 1, tainted_epoch: Some(4), session: Some(session) });
     samples.record(
         "exchange",
         Exchange { epoch: 1, requester: "a".into(), prompt: "b".into(), reply: "c".into() },
     );
     samples.record("process", ProcessStamp { pid: 1, started: 2 });
-    samples.record("spend", Spend { at: at(1), cost: Usd(0.25) });
+    let (window, day) = (Some(UsageWindow { used: 0.5, resets_at: at(2) }), jiff::civil::date(2027, 1, 2));
+    let settlement = Settlement {
+        job: JobId(3),
+        at: at(1),
+        source: address.clone(),
+        costs: Some(vec![("model".into(), Usd(0.25))]),
+        billing: Some(Billing::Subscription),
+        window,
+        health: Health::Down(Outage { problem: problem.clone(), until: Some(at(3)) }),
+    };
+    samples.record("governor settle", GovernorCommand::Settle(settlement));
+    samples.record("governor budget", GovernorCommand::Budget(route.clone(), Some(Usd(2.0))));
+    samples.record(
+        "meter",
+        Meter {
+            billing: Billing::Subscription,
+            window,
+            usual_turn: Some(Usd(1.0)),
+            raised: Some((day, Usd(2.0))),
+        },
+    );
+    samples.record("command retry", JobCommand::Retry(route.clone(), JobId(3)));
+    samples.record("alert", Alert::Told(problem.clone()));
+    samples.record("time", at(1));
+    let account = Account { source: address.clone(), model: Some("model".into()), billing: Billing::Metered };
     samples.record("day", Usd(0.25));
     samples.record("seen", (address.clone(), key));
     samples.record("receipt", receipt.clone());
@@ -100,7 +134,7 @@ fn samples() -> Samples {
         from: "telegram:5".parse().unwrap(),
         display_name: "name".into(),
         text: "text".into(),
-        has_attachment: true,
+        enclosures: enclosures.clone(),
         sent_at: at(2),
         trace,
     };
@@ -121,7 +155,7 @@ fn samples() -> Samples {
     let welcome = Welcome { protocol: 1, version: "0.1.0".into(), pid: 2, mode: Mode::OnDemand };
     let others = [
         ("key of a job", (address, JobId(300)).to_key()),
-        ("key of a day", jiff::civil::date(2027, 1, 2).to_key()),
+        ("key of a day's account", (day, account).to_key()),
         ("key of a position", Position(300).to_key()),
         ("frame hello", encode(&Frame::Hello { protocol: 1 })),
         ("frame welcome", encode(&Frame::Welcome(welcome))),

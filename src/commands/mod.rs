@@ -1,6 +1,8 @@
 //! One function for each command. Each asks the daemon and describes the answer.
 
+mod budget;
 mod demo;
+mod halt;
 mod homes;
 mod jobs;
 mod logs;
@@ -39,6 +41,12 @@ pub fn perform(cli: Cli, console: Console) -> Result<(), Problem> {
         Command::Service(arguments) => service::perform(&home(Missing::CreateDefault)?, arguments, console),
         Command::Store(arguments) => store::perform(&home(Missing::CreateDefault)?, arguments, console),
         Command::Trace(arguments) => trace::perform(&home(Missing::Ignore)?, arguments, console),
+        Command::EmergencyStop => halt::set(&home(Missing::CreateDefault)?, true, console),
+        Command::Resume => halt::set(&home(Missing::CreateDefault)?, false, console),
+        Command::Reload => status::reload(&home(Missing::Ignore)?, console),
+        Command::Budget { days, change } => {
+            budget::perform(&home(Missing::CreateDefault)?, days, change, console)
+        }
         Command::Tree => tree::show(&home(Missing::Ignore)?, console),
         Command::Actor(command) => tree::act(&home(Missing::Ignore)?, command, console),
         Command::Logs { lines, follow } => logs::show(&home(Missing::Ignore)?, lines, follow, console),

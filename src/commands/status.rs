@@ -1,12 +1,13 @@
-//! `status` and `stop`.
+//! `status`, `reload` and `stop`.
 
 use std::path::Path;
 use std::time::Duration;
 
 use maestro_config::{Config, Home};
 use maestro_control::Client;
+use maestro_protocols::admission::Billing;
 use maestro_protocols::frame::Mode;
-use maestro_protocols::operations::{Access, GetStatus, Status, Stop, Workload};
+use maestro_protocols::operations::{Access, GetStatus, Reload, Status, Stop, Workload};
 use maestro_protocols::{Code, Problem};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
@@ -35,12 +36,19 @@ pub fn show(home: &Home, check: bool, console: Console) -> Result<(), Problem> {
     if check && !running {
         return Err(Client::not_running(home));
     }
-    let cannot_start = daemon.is_none().then(|| Config::load(home.clone()).err()).flatten();
+    if check && home.is_halted() {
+        return Err(Problem { code: Code::NotRunning, ..Problem::halted() });
+    }
+    let cannot_start =
+        daemon.is_none().then(|| Config::load_or_last_good(home.clone(), Mode::Agent).err()).flatten();
     console.show(&Health { home: home.path(), running, daemon, cannot_start }, |health| {
         match (&health.daemon, &health.cannot_start) {
             (Some(status), _) => describe(status, health.home),
             (None, Some(problem)) => {
                 format!("{}, and cannot start:\n{problem}", Client::not_running(home).message)
+            }
+            (None, None) if home.is_halted() => {
+                format!("{}\n{}", Client::not_running(home), Problem::halted())
             }
             (None, None) => Client::not_running(home).to_string(),
         }
@@ -50,9 +58,12 @@ pub fn show(home: &Home, check: bool, console: Console) -> Result<(), Problem> {
 fn describe(status: &Status, home: &Path) -> String {
     let Status { agent, pid, version, .. } = status;
     let headline = match status.mode {
+        _ if status.halted => format!("{agent} is halted"),
         Mode::Agent => format!("{agent} is running"),
         Mode::OnDemand => {
-            format!("{agent} is not running; a daemon serves the terminal only, until it is idle")
+            format!(
+                "{agent} is serving the terminal until idle; `maestro run` keeps it running, with its channels"
+            )
         }
     };
     let stand_in = if status.engine == "rehearsal" { " (a scripted stand-in, not a model)" } else { "" };
@@ -68,6 +79,7 @@ fn describe(status: &Status, home: &Path) -> String {
             .as_ref()
             .map_or_else(|| vec![("store", "not open; `maestro tree` says why".into())], describe_work),
     );
+    rows.extend(status.notes.iter().map(|note| ("waiting", note.clone())));
     let problems: String = status
         .problems
         .iter()
@@ -94,8 +106,20 @@ fn describe_work(work: &Workload) -> Vec<(&'static str, String)> {
                 any(work.unread, "unread (see `maestro chat`)")
             ),
         ),
-        ("spent", format!("{} of {} today", work.spent_today_usd, work.daily_budget_usd)),
+        match work.billing {
+            Billing::Metered => {
+                ("spent", format!("{} of {} today", work.spent_today_usd, work.daily_budget_usd))
+            }
+            Billing::Subscription => ("billing", "a subscription (see `maestro budget`)".into()),
+        },
     ]
+}
+
+pub fn reload(home: &Home, console: Console) -> Result<(), Problem> {
+    console.show(&link::call_running(home, &Reload)?, |reloaded| match reloaded.restarted.join(" and ") {
+        names if names.is_empty() => "Reloaded. Nothing needed restarting.".into(),
+        names => format!("Reloaded, and restarting {names}."),
+    })
 }
 
 pub fn stop(home: &Home, console: Console) -> Result<(), Problem> {

@@ -10,6 +10,7 @@ use maestro_control::Client;
 use maestro_protocols::message::Activity;
 use maestro_protocols::operations::{Access, Answer, AwaitAnswer, ListUnread, MarkRead, Say};
 use maestro_protocols::{Code, MessageKey, Problem};
+use rustyline::ExternalPrinter;
 use rustyline::error::ReadlineError;
 use serde::Serialize;
 
@@ -65,6 +66,7 @@ pub fn chat(home: &Home, chat: String, console: Console) -> Result<(), Problem> 
         show_unread(&mut presence, &chat, console)?;
         let text = match editor.readline(if console.json { "" } else { "> " }) {
             Ok(text) if text.trim().is_empty() => continue,
+            Ok(text) if matches!(text.trim(), "/exit" | "/quit") => return Ok(()),
             Ok(text) => text,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),
@@ -72,15 +74,27 @@ pub fn chat(home: &Home, chat: String, console: Console) -> Result<(), Problem> 
         };
         let _ = editor.add_history_entry(&text);
         is_waiting.store(true, Ordering::SeqCst);
-        match stream_reply(home, &Say { key: MessageKey::random(), chat: chat.clone(), text }, console) {
-            Ok(client) => presence = client,
-            Err(problem) => drop(console.fail(&problem)),
+        let say = Say { key: MessageKey::random(), chat: chat.clone(), text };
+        let delay = match stream_reply(home, &say, console) {
+            Ok((client, problem)) => {
+                presence = client;
+                problem
+            }
+            Err(problem) => {
+                console.fail(&problem);
+                Some(problem)
+            }
+        };
+        if delay.is_some_and(|problem| problem.code.is_delay())
+            && let Ok(printer) = editor.create_external_printer()
+        {
+            print_when_answered(home.clone(), say.key, printer);
         }
         is_waiting.store(false, Ordering::SeqCst);
     }
 }
 
-fn stream_reply(home: &Home, say: &Say, console: Console) -> Result<Client, Problem> {
+fn stream_reply(home: &Home, say: &Say, console: Console) -> Result<(Client, Option<Problem>), Problem> {
     Say::check_text(&say.text)?;
     // The piece of text that is being written. The reply is the last such piece, unless some was dropped.
     let mut piece = String::new();
@@ -101,7 +115,18 @@ fn stream_reply(home: &Home, say: &Say, console: Console) -> Result<Client, Prob
         _ => console.show(&Reply { reply: &answer.text }, |_| rest + "\n")?,
     }
     mark_read(&mut client, &answer);
-    Ok(client)
+    Ok((client, answer.problem))
+}
+
+/// Shows a reply that was held up above the prompt, whenever it comes.
+fn print_when_answered(home: Home, key: MessageKey, mut printer: impl ExternalPrinter + Send + 'static) {
+    std::thread::spawn(move || {
+        let mut client = Client::connect(&home)?;
+        let answer = client.call(&AwaitAnswer { key })?;
+        printer.print(console::harmless(&answer.text) + "\n\n").map_err(Problem::internal)?;
+        mark_read(&mut client, &answer);
+        Ok::<_, Problem>(())
+    });
 }
 
 fn show_unread(client: &mut Client, chat: &str, console: Console) -> Result<(), Problem> {
@@ -144,6 +169,10 @@ fn exchange(home: &Home, say: &Say, mut watch: impl FnMut(Activity)) -> Result<(
         // The key makes it safe to repeat a message whose receipt was lost.
         let answer = if is_stored { Ok(()) } else { client.call(say) }.and_then(|()| {
             is_stored = true;
+            // Only the daemon's own commands are answered under an emergency stop.
+            if home.is_halted() && !say.text.trim_start().starts_with('/') {
+                return Err(Problem::halted());
+            }
             client.call_with_progress(&AwaitAnswer { key: say.key.clone() }, |news| {
                 news.parse().into_iter().for_each(&mut watch)
             })

@@ -15,7 +15,9 @@ pub fn show(home: &Home, console: Console) -> Result<(), Problem> {
 
 pub fn act(home: &Home, command: ActorCommand, console: Console) -> Result<(), Problem> {
     let (verb, actor) = match command {
-        ActorCommand::Kill { actor } => ("Killed", link::call_running(home, &KillActor { actor })?),
+        ActorCommand::Kill { actor, panic } => {
+            ("Killed", link::call_running(home, &KillActor { actor, panic })?)
+        }
         ActorCommand::Restart { actor } => ("Restarted", link::call_running(home, &RestartActor { actor })?),
     };
     console.show(&actor, |actor| format!("{verb} {}.", actor.path))
@@ -32,7 +34,7 @@ fn add_rows(actor: &ActorView, branch: &str, indent: &str, rows: &mut Vec<[Strin
         actor.strategy.map(|strategy| strategy.to_string()),
         actor.activity.clone(),
         actor.process.map(|pid| format!("process {pid}")),
-        actor.problem.as_ref().map(|problem| problem.message.clone()),
+        actor.problems.first().map(|problem| problem.message.clone()),
         actor
             .last_failure
             .as_ref()

@@ -53,7 +53,12 @@ impl Client {
 
     pub fn not_running(home: &Home) -> Problem {
         let message = format!("maestro is not running in {}", home.path().display());
-        Problem::new(Code::NotRunning, message, "Start it with `maestro run`")
+        let remedy = if home.exists() {
+            "Start it with `maestro run`"
+        } else {
+            "There is no agent there yet; `maestro run` makes one"
+        };
+        Problem::new(Code::NotRunning, message, remedy)
     }
 
     /// Whether a daemon that does not answer ended without warning. One that stops removes its socket.

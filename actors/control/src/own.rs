@@ -6,8 +6,7 @@ use maestro_runtime::supervision::Tree;
 
 use crate::{Observer, Shutdown};
 
-pub fn router(observer: &Observer, shutdown: &Shutdown) -> Router {
-    let mut router = Router::default();
+pub fn route(router: &mut Router, observer: &Observer, shutdown: &Shutdown) {
     router
         .on(observer, async |observer: Observer, GetStatus| Ok(observer.status()))
         .on(shutdown, async |shutdown: Shutdown, Stop| {
@@ -15,13 +14,10 @@ pub fn router(observer: &Observer, shutdown: &Shutdown) -> Router {
             Ok(())
         })
         .on(&observer.tree, async |tree: Tree, GetTree| Ok(tree.view()))
-        .on(&observer.tree, async |tree: Tree, KillActor { actor }| {
-            Ok(ActorPath { path: tree.kill(&actor)? })
-        })
+        .on(&observer.tree, async |tree: Tree, KillActor { actor, panic }| Ok(ActorPath { path: if panic { tree.panic(&actor) } else { tree.kill(&actor) }? }))
         .on(&observer.tree, async |tree: Tree, RestartActor { actor }| {
             let (path, restarted) = tree.restart(&actor)?;
             restarted.await?;
             Ok(ActorPath { path })
         });
-    router
 }

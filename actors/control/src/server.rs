@@ -52,9 +52,10 @@ pub enum Event {
 }
 
 impl Control {
-    /// Serves `router`'s operations beside its own. The caller must hold the home's lock.
-    pub fn spec(observer: Observer, router: Router, shutdown: Shutdown) -> ChildSpec {
-        let service = Service { own: own::router(&observer, &shutdown), others: router, observer, shutdown };
+    /// Serves the operations of two routers, of which only `others` needs the store. The caller must hold the home's lock.
+    pub fn spec(observer: Observer, mut own: Router, others: Router, shutdown: Shutdown) -> ChildSpec {
+        own::route(&mut own, &observer, &shutdown);
+        let service = Service { own, others, observer, shutdown };
         ChildSpec::from_parts("control", &Handle::default(), Arc::new(service), Self::start)
     }
 
@@ -69,7 +70,7 @@ impl Control {
     }
 
     fn leave_if_idle(&mut self, cx: &mut Context<Self>) {
-        if self.service.observer.mode != Mode::OnDemand || self.connections > 0 {
+        if self.service.observer.config.mode != Mode::OnDemand || self.connections > 0 {
             return;
         }
         let now = Timestamp::now();
@@ -156,7 +157,7 @@ impl Service {
             protocol: PROTOCOL_VERSION,
             version,
             pid: std::process::id(),
-            mode: self.observer.mode,
+            mode: self.observer.config.mode,
         };
         connection.send(Frame::Welcome(welcome)).await?;
 

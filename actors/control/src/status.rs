@@ -2,44 +2,48 @@
 
 use jiff::Timestamp;
 use maestro_config::Config;
-use maestro_protocols::frame::Mode;
+use maestro_protocols::Channel;
 use maestro_protocols::operations::{Status, Workload};
 use maestro_protocols::tables::*;
-use maestro_protocols::tree::{ActorState, ActorView};
-use maestro_protocols::{Channel, Code, Problem};
 use maestro_runtime::store::{Result, Store};
 use maestro_runtime::supervision::Tree;
+use strum::IntoEnumIterator;
 
 #[derive(Clone)]
 pub struct Observer {
     pub config: Config,
     pub store: Store,
     pub tree: Tree,
-    pub mode: Mode,
-    pub channels: Vec<Channel>,
     pub started_at: Timestamp,
 }
 
 impl Observer {
     pub fn status(&self) -> Status {
-        let settings = self.config.settings();
+        let (settings, tree) = (self.config.settings(), self.tree.view());
         Status {
             agent: settings.agent.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
-            mode: self.mode,
+            mode: self.config.mode,
             started_at: self.started_at,
             engine: settings.engine.kind.to_string(),
-            channels: self.channels.iter().map(Channel::to_string).collect(),
+            channels: Channel::iter()
+                .filter(|&channel| self.config.is_on(channel))
+                .map(|channel| channel.to_string())
+                .collect(),
             work: self.workload().ok(),
-            problems: self.tree.view().flatten().into_iter().filter_map(problem_of).collect(),
+            problems: tree.problems_below(),
+            halted: self.config.home.is_halted(),
+            notes: tree.flatten().into_iter().flat_map(|actor| actor.notes.clone()).collect(),
         }
     }
 
     fn workload(&self) -> Result<Workload> {
         let (store, settings) = (&self.store, self.config.settings());
         let today = settings.agent.timezone.to_datetime(Timestamp::now()).date();
+        let meter = store.get(METER, &())?.unwrap_or_default();
         Ok(Workload {
+            billing: meter.billing,
             arriving: store.len(INBOUND)? + store.len(JOB_COMMANDS)?,
             queued: store.len(QUEUED_JOBS)?,
             running: store.len(RUNNING_JOBS)?,
@@ -49,18 +53,7 @@ impl Observer {
             dead_letters: store.len(DEAD_LETTERS)?,
             unread: store.len(UNREAD)?,
             spent_today_usd: store.get(DAILY_SPEND, &today)?.unwrap_or_default(),
-            daily_budget_usd: settings.governor.daily_budget_usd,
+            daily_budget_usd: meter.raised_on(today).unwrap_or(settings.governor.daily_budget_usd),
         })
-    }
-}
-
-fn problem_of(actor: &ActorView) -> Option<Problem> {
-    match (actor.state, &actor.last_failure) {
-        (ActorState::Degraded | ActorState::Restarting, Some(failure)) => Some(Problem::new(
-            Code::Degraded,
-            format!("{} is {}: {}", actor.path, actor.state, failure.reason),
-            format!("It is tried again by itself, or at once by `maestro actor restart {}`", actor.name),
-        )),
-        _ => actor.problem.clone(),
     }
 }

@@ -1,85 +1,143 @@
 //! The gate in: no model turn starts without this actor's leave.
 
+mod breaker;
+mod budget;
+mod ledger;
 mod policy;
+mod pressure;
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use maestro_config::Config;
-use maestro_protocols::Usd;
-use maestro_protocols::admission::Review;
-use maestro_protocols::frame::Mode;
-use maestro_protocols::tables::{DAILY_SPEND, SPEND};
+use maestro_config::{Config, Snapshot};
+use maestro_protocols::Problem;
+use maestro_protocols::admission::{GovernorCommand, GovernorRequest};
+use maestro_protocols::operations::{RaiseBudget, ShowBudget};
+use maestro_protocols::tables::{GOVERNOR_COMMANDS, OUTBOUND};
+use maestro_runtime::Router;
 use maestro_runtime::store::{Batch, Store};
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle};
 
+use crate::breaker::Breaker;
+use crate::ledger::Ledger;
 use crate::policy::Conditions;
+use crate::pressure::Gauge;
 
-#[derive(Clone)]
 pub struct Governor {
     config: Config,
     store: Store,
-    mode: Mode,
+    /// What the breaker's failures were seen under.
+    engine: Snapshot,
+    breaker: Breaker,
+    gauge: Gauge,
 }
 
 impl Governor {
-    pub fn spec(handle: &Handle<Review>, config: Config, store: Store, mode: Mode) -> ChildSpec {
-        ChildSpec::from_parts("governor", handle, Self { config, store, mode }, Ok)
-    }
-
-    /// Adds what turns have cost to their days' totals.
-    fn settle_spend(&self) -> Result<()> {
-        let settings = self.config.settings();
-        loop {
-            let (mut batch, mut days) = (Batch::default(), BTreeMap::<_, Usd>::new());
-            for (position, spend) in self.store.head(SPEND)? {
-                batch.delete(SPEND, &position);
-                *days.entry(settings.agent.timezone.to_datetime(spend.at).date()).or_default() += spend.cost;
-            }
-            if days.is_empty() {
-                return Ok(());
-            }
-            for (day, mut total) in days {
-                total += self.store.get(DAILY_SPEND, &day)?.unwrap_or_default();
-                batch.put(DAILY_SPEND, &day, &total);
-            }
-            self.store.write(batch)?;
-        }
-    }
-
-    fn conditions(&self, cx: &mut Context<Self>) -> Result<Conditions> {
-        self.settle_spend()?;
-        let settings = self.config.settings();
-        let now = Timestamp::now().to_zoned_datetime(settings.agent.timezone.clone());
-        let conditions = Conditions {
-            mode: self.mode,
-            max_sessions: settings.governor.max_sessions.get(),
-            daily_budget: settings.governor.daily_budget_usd,
-            spent_today: self.store.get(DAILY_SPEND, &now.date())?.unwrap_or_default(),
-            tomorrow: now.tomorrow()?.start_of_day()?.timestamp(),
+    pub fn spec(
+        handle: &Handle<GovernorRequest>,
+        config: Config,
+        store: Store,
+        router: &mut Router,
+    ) -> ChildSpec {
+        let parts = (config, store);
+        router
+            .on(&parts, async |(config, store): (Config, Store), ShowBudget { days }| {
+                Ok(Ledger::open(&config, &store)?.view(days)?)
+            })
+            .forward(handle, |raise: RaiseBudget, reply| GovernorRequest::Raise(raise.usd, reply));
+        let start = |(config, store): (Config, Store)| {
+            Ok(Self {
+                engine: config.snapshot(),
+                config,
+                store,
+                breaker: Breaker::default(),
+                gauge: Gauge::new()?,
+            })
         };
-        let problem = conditions.budget_problem();
-        if problem.is_some() {
-            cx.wake_by(conditions.tomorrow);
+        ChildSpec::from_parts("governor", handle, parts, start)
+    }
+
+    /// Each has its own commit, since each reads the totals that the last one wrote.
+    fn take_commands(&mut self) -> Result<()> {
+        while let commands @ [_, ..] = &self.store.head(GOVERNOR_COMMANDS)?[..] {
+            for (position, command) in commands {
+                let mut batch = Batch::of(|batch| batch.delete(GOVERNOR_COMMANDS, position));
+                let mut ledger = Ledger::open(&self.config, &self.store)?;
+                match command {
+                    GovernorCommand::Settle(settlement) => {
+                        self.breaker.hear(settlement.job, &settlement.health, settlement.at);
+                        ledger.settle(settlement, &mut batch)?;
+                    }
+                    GovernorCommand::Budget(route, cap) => {
+                        cap.iter().for_each(|&cap| ledger.raise(cap, &mut batch));
+                        batch.append(OUTBOUND, &route.say(ledger.view(0)?.to_string()));
+                    }
+                }
+                self.store.write(batch)?;
+            }
         }
-        cx.report().problem(problem);
+        Ok(())
+    }
+
+    fn conditions(&mut self, cx: &mut Context<Self>) -> Result<Conditions> {
+        self.take_commands()?;
+        let (now, snapshot) = (Timestamp::now(), self.config.snapshot());
+        if !snapshot.starts_sessions_like(&self.engine) {
+            self.breaker = Breaker::default();
+        }
+        let conditions = Conditions {
+            now,
+            mode: self.config.mode,
+            is_halted: self.config.home.is_halted(),
+            max_sessions: snapshot.settings.governor.max_sessions.get(),
+            budget: Ledger::open(&self.config, &self.store)?.budget()?,
+        };
+        self.engine = snapshot;
+        self.report(&conditions, cx);
         Ok(conditions)
+    }
+
+    fn report(&self, conditions: &Conditions, cx: &mut Context<Self>) {
+        let warning = conditions.budget.warning();
+        warning.iter().for_each(|(_, until)| cx.wake_by(*until));
+        let problems = [
+            conditions.is_halted.then(Problem::halted),
+            warning.map(|(problem, _)| problem),
+            self.breaker.problem(),
+        ];
+        cx.report().problem(problems.into_iter().flatten());
     }
 }
 
 impl Actor for Governor {
-    type Request = Review;
+    type Request = GovernorRequest;
     type Event = Infallible;
 
+    fn begin(&mut self, cx: &mut Context<Self>) -> Result<()> {
+        self.store.watch(GOVERNOR_COMMANDS, cx.alarm());
+        cx.wake_on(self.config.changes());
+        Ok(())
+    }
+
     fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
-        self.store.watch(SPEND, cx.alarm());
         self.conditions(cx).map(drop)
     }
 
-    fn request(&mut self, review: Review, cx: &mut Context<Self>) -> Result<()> {
-        let _ = review.reply.send(self.conditions(cx)?.judge(review.running, review.candidates));
+    fn request(&mut self, request: GovernorRequest, cx: &mut Context<Self>) -> Result<()> {
+        match request {
+            GovernorRequest::Review(load, candidates, reply) => {
+                let (conditions, settings) = (self.conditions(cx)?, self.config.settings());
+                let pressure = |candidate: &_| self.gauge.check(&settings, candidate);
+                let _ = reply.send(conditions.judge(load, candidates, &mut self.breaker, pressure));
+            }
+            GovernorRequest::Raise(cap, reply) => {
+                let (mut ledger, mut batch) = (Ledger::open(&self.config, &self.store)?, Batch::default());
+                ledger.raise(cap, &mut batch);
+                cx.answer(reply, self.store.commit_then(batch, Ok(ledger.view(0)?)));
+                self.wake(cx)?;
+            }
+        }
         Ok(())
     }
 }

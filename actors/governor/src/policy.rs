@@ -1,101 +1,115 @@
 //! Who goes next.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use maestro_protocols::admission::{Candidate, Verdict};
+use maestro_protocols::admission::{Candidate, Deferral, Load, Verdict};
 use maestro_protocols::frame::Mode;
-use maestro_protocols::{Channel, Code, JobId, Problem, Usd};
+use maestro_protocols::job::Priority;
+use maestro_protocols::{Channel, Code, JobId, Problem};
+use maestro_runtime::clock::elapsed;
+
+use crate::breaker::Breaker;
+use crate::budget::Budget;
+use crate::pressure::Shortage;
+
+/// A waiting job rises one priority in this time, as far as the principal's.
+const AGEING: Duration = Duration::from_mins(1);
+/// On a machine that stays short, a job that has waited this long runs anyway, alone.
+const STARVATION: Duration = Duration::from_mins(5);
+const PRESSURE_RECHECK: Duration = Duration::from_secs(2);
+/// A shortage is mentioned to people once they have waited this long.
+const QUIET_SHORTAGE: Duration = Duration::from_secs(30);
 
 pub struct Conditions {
+    pub now: Timestamp,
     pub mode: Mode,
+    pub is_halted: bool,
     pub max_sessions: usize,
-    pub daily_budget: Usd,
-    pub spent_today: Usd,
-    /// The next midnight in the agent's time zone.
-    pub tomorrow: Timestamp,
+    pub budget: Budget,
 }
 
 impl Conditions {
-    pub fn budget_problem(&self) -> Option<Problem> {
-        (self.spent_today >= self.daily_budget).then(|| {
-            let message = format!(
-                "Today's budget of {} is spent, so messages are kept until tomorrow",
-                self.daily_budget
-            );
-            Problem::new(
-                Code::BudgetSpent,
-                message,
-                "To go on now, raise `governor.daily_budget_usd` and restart maestro",
-            )
-        })
+    pub fn judge(
+        &self,
+        mut load: Load,
+        mut candidates: Vec<Candidate>,
+        breaker: &mut Breaker,
+        mut pressure: impl FnMut(&Candidate) -> Option<Shortage>,
+    ) -> Vec<(JobId, Verdict)> {
+        // A probe goes to the job that is least likely to be the cause of the failures.
+        let suspicion = |candidate: &Candidate| if breaker.is_closed() { 0 } else { candidate.outages };
+        candidates.sort_by_key(|candidate| {
+            (suspicion(candidate), Reverse(self.rank(candidate)), candidate.ready_since, candidate.job)
+        });
+        let verdict = |candidate: Candidate| {
+            let verdict =
+                self.consider(&candidate, load, breaker, &mut pressure).unwrap_or_else(|refusal| refusal);
+            if let Verdict::Admit(_) = verdict {
+                breaker.admitted(candidate.job, self.now);
+                load =
+                    Load { all: load.all + 1, others: load.others + usize::from(!candidate.is_principals) };
+            }
+            (candidate.job, verdict)
+        };
+        candidates.into_iter().map(verdict).collect()
     }
 
-    /// Fills the free slots by priority, and within a priority by arrival.
-    pub fn judge(&self, running: usize, mut candidates: Vec<Candidate>) -> Vec<(JobId, Verdict)> {
-        candidates.sort_by_key(|candidate| (Reverse(candidate.priority), candidate.job));
-        let mut free = self.max_sessions.saturating_sub(running);
-        let mut verdict = |candidate: &Candidate| match self.budget_problem() {
-            // The owner started this daemon for a command, not to run the agent.
-            _ if self.mode == Mode::OnDemand && candidate.channel != Channel::Terminal => Verdict::Queue,
-            Some(why) => Verdict::Defer { why, until: self.tomorrow },
-            None if free == 0 => Verdict::Queue,
-            None => {
-                free -= 1;
-                Verdict::Admit(Usd(self.daily_budget.0 - self.spent_today.0))
-            }
-        };
-        candidates.iter().map(|candidate| (candidate.job, verdict(candidate))).collect()
+    fn rank(&self, candidate: &Candidate) -> u64 {
+        let earned = elapsed(candidate.ready_since, self.now).as_secs() / AGEING.as_secs();
+        (candidate.priority as u64 + earned).min(Priority::Urgent as u64)
     }
+
+    fn consider(
+        &self,
+        candidate: &Candidate,
+        load: Load,
+        breaker: &mut Breaker,
+        pressure: &mut impl FnMut(&Candidate) -> Option<Shortage>,
+    ) -> Result<Verdict, Verdict> {
+        if self.is_halted {
+            return Err(Verdict::Defer(Deferral {
+                why: Problem::halted(),
+                until: None,
+                is_worth_telling: false,
+                wants_room: false,
+            }));
+        } else if self.mode == Mode::OnDemand && candidate.channel != Channel::Terminal {
+            return Err(Verdict::Queue("its channel waits for `maestro run`"));
+        }
+        let allowance = self.budget.allow(candidate.is_principals, load.all)?;
+        breaker.check(candidate, self.now).map_err(Verdict::Defer)?;
+        if load.all >= self.max_sessions {
+            return Err(Verdict::Queue("every slot is busy"));
+        } else if !candidate.is_principals && load.others >= (self.max_sessions - 1).max(1) {
+            return Err(Verdict::Queue("the last slot is kept for the principal"));
+        }
+        let waited = elapsed(candidate.ready_since, self.now);
+        let is_owed =
+            candidate.is_principals && load.all == load.others || load.all == 0 && waited >= STARVATION;
+        match pressure(candidate) {
+            Some(shortage) if !is_owed => Err(Verdict::Defer(Deferral {
+                why: describe(shortage),
+                until: Some(self.now + PRESSURE_RECHECK),
+                is_worth_telling: waited >= QUIET_SHORTAGE,
+                wants_room: shortage != Shortage::Processor,
+            })),
+            _ => Ok(Verdict::Admit(allowance)),
+        }
+    }
+}
+
+fn describe(shortage: Shortage) -> Problem {
+    let (message, remedy) = match shortage {
+        Shortage::Memory => {
+            ("The machine is short of memory", "Close something, or lower `governor.min_free_memory_mb`")
+        }
+        Shortage::Processes => ("The machine is near its limit on processes", "End some, or raise the limit"),
+        Shortage::Processor => ("The machine is overloaded", "Wait, or raise `governor.max_load_per_core`"),
+    };
+    Problem::new(Code::MachineBusy, message, remedy)
 }
 
 #[cfg(test)]
-mod tests {
-    use maestro_protocols::job::Priority::{self, *};
-
-    use super::*;
-
-    const ROOMY: Conditions = Conditions {
-        mode: Mode::Agent,
-        max_sessions: 3,
-        daily_budget: Usd(1.0),
-        spent_today: Usd(0.5),
-        tomorrow: Timestamp::UNIX_EPOCH,
-    };
-
-    fn admitted(conditions: Conditions, running: usize, candidates: &[(Priority, Channel)]) -> Vec<u64> {
-        let candidates = (1..).zip(candidates).map(|(id, &(priority, channel))| Candidate {
-            job: JobId(id),
-            priority,
-            channel,
-        });
-        let verdicts = conditions.judge(running, candidates.collect());
-        verdicts
-            .into_iter()
-            .filter(|(_, verdict)| *verdict == Verdict::Admit(Usd(0.5)))
-            .map(|(job, _)| job.0)
-            .collect()
-    }
-
-    #[test]
-    fn free_slots_go_by_priority_then_arrival() {
-        let waiting = [Low, Normal, Urgent, Normal].map(|priority| (priority, Channel::Telegram));
-        assert_eq!(admitted(ROOMY, 0, &waiting), [3, 2, 4]);
-        assert_eq!(admitted(ROOMY, 2, &waiting), [3]);
-        assert_eq!(admitted(ROOMY, 4, &waiting), [0u64; 0]);
-    }
-
-    #[test]
-    fn a_spent_budget_admits_nothing() {
-        assert_eq!(
-            admitted(Conditions { spent_today: Usd(1.0), ..ROOMY }, 0, &[(Urgent, Channel::Terminal)]),
-            [0u64; 0]
-        );
-    }
-
-    #[test]
-    fn an_on_demand_daemon_runs_only_the_terminals_work() {
-        let waiting = [(Urgent, Channel::Telegram), (Urgent, Channel::Terminal)];
-        assert_eq!(admitted(Conditions { mode: Mode::OnDemand, ..ROOMY }, 0, &waiting), [2]);
-    }
-}
+mod tests;

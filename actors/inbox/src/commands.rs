@@ -4,9 +4,10 @@ use std::fmt::Write;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use maestro_protocols::Level;
+use maestro_protocols::admission::Billing;
 use maestro_protocols::message::Audience;
 use maestro_protocols::operations::Status;
+use maestro_protocols::{JobId, Level, Usd};
 use maestro_runtime::clock;
 
 #[derive(Debug, PartialEq)]
@@ -15,31 +16,70 @@ pub enum Command {
     Stop,
     Status,
     Help,
+    Halt,
+    Resume,
+    Budget(Option<Usd>),
+    Jobs,
+    Retry(JobId),
+    /// A command with an argument that it cannot take, and how it should be written.
+    Misused(&'static str),
 }
 
 impl FromStr for Command {
     type Err = ();
 
-    /// A command stands alone: with words after it, it would swallow them.
+    /// With words after it, a command would swallow them. Only those that stop things may do that.
     fn from_str(text: &str) -> Result<Self, ()> {
-        match text.trim().strip_prefix('/').ok_or(())?.to_lowercase().as_str() {
-            "new" => Ok(Self::New),
-            "stop" => Ok(Self::Stop),
-            "status" => Ok(Self::Status),
+        let text = text.trim().strip_prefix('/').ok_or(())?;
+        let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+        Ok(match (name.to_lowercase().as_str(), rest.trim()) {
+            ("stop", _) => Self::Stop,
+            ("halt", _) => Self::Halt,
+            ("new", "") => Self::New,
+            ("status", "") => Self::Status,
             // Telegram sends `/start` when someone first opens the chat.
-            "help" | "start" => Ok(Self::Help),
-            _ => Err(()),
+            ("help" | "start", "") => Self::Help,
+            ("resume", "") => Self::Resume,
+            ("jobs", "") => Self::Jobs,
+            ("budget", "") => Self::Budget(None),
+            ("budget", cap) => {
+                cap.parse().map_or(Self::Misused("Give today's cap in dollars, as in `/budget 30`."), |cap| {
+                    Self::Budget(Some(cap))
+                })
+            }
+            ("retry", job) => job
+                .parse()
+                .map_or(Self::Misused("Give a number from `/jobs`, as in `/retry 12`."), Self::Retry),
+            _ => return Err(()),
+        })
+    }
+}
+
+impl Command {
+    pub fn is_open_to(&self, level: Level, audience: Audience) -> bool {
+        match self {
+            Self::Stop | Self::Status | Self::Help => true,
+            // In a group, the history is other people's too.
+            Self::New => audience == Audience::Direct || level > Level::External,
+            Self::Halt | Self::Resume => level == Level::Principal,
+            Self::Budget(_) | Self::Jobs | Self::Retry(_) | Self::Misused(_) => {
+                level == Level::Principal && audience == Audience::Direct
+            }
         }
     }
 }
 
-pub fn help(agent: &str) -> String {
-    format!(
-        "I am {agent}. Write to me and I will answer.\n\n\
-        /new starts a fresh conversation\n\
+pub fn help(agent: &str, level: Level) -> String {
+    let for_all = "/new starts a fresh conversation\n\
         /stop cancels what I am doing here\n\
         /status says how I am\n\
-        /help shows this list"
+        /help shows this list";
+    let for_principal = "\n\n/halt is the emergency stop, and /resume lifts it\n\
+        /budget shows spend, and `/budget 30` sets today's cap\n\
+        /jobs lists running and dead jobs, and `/retry 12` runs one again";
+    format!(
+        "I am {agent}. Write to me and I will answer.\n\n{for_all}{}",
+        if level == Level::Principal { for_principal } else { "" }
     )
 }
 
@@ -50,7 +90,10 @@ pub fn status(status: &Status, level: Level, audience: Audience) -> String {
     let Some(work) = &status.work else { return text };
     let _ = write!(text, "\nJobs: {} running, {} waiting.", work.running, work.queued);
     if level == Level::Principal && audience == Audience::Direct {
-        let _ = write!(text, "\nSpent today: {} of {}.", work.spent_today_usd, work.daily_budget_usd);
+        if work.billing == Billing::Metered {
+            let _ = write!(text, "\nSpent today: {} of {}.", work.spent_today_usd, work.daily_budget_usd);
+        }
+        text.extend(status.notes.iter().map(|note| format!("\n{note}")));
         if work.dead_jobs + work.dead_letters > 0 {
             let _ = write!(text, "\nGiven up on: {} jobs, {} replies.", work.dead_jobs, work.dead_letters);
         }
@@ -64,9 +107,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_bare_known_command_is_one() {
+    fn only_a_known_command_is_one() {
         assert_eq!(" /Stop\n".parse(), Ok(Command::Stop));
         assert_eq!("/start".parse(), Ok(Command::Help));
+        assert_eq!("/halt right now".parse(), Ok(Command::Halt));
+        assert_eq!("/budget $12.50".parse(), Ok(Command::Budget(Some(Usd(12.5)))));
+        assert!(
+            ["/budget inf", "/budget -1", "/retry"]
+                .iter()
+                .all(|text| matches!(text.parse(), Ok(Command::Misused(_))))
+        );
         for text in ["/clear", "/new york trip", "stop", "/", "//stop", "/stopped"] {
             assert_eq!(text.parse::<Command>(), Err(()), "{text}");
         }

@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use maestro_config::{Config, Settings};
+use maestro_protocols::admission::GovernorCommand;
 use maestro_protocols::job::{Assignment, JobCommand};
-use maestro_protocols::message::Inbound;
+use maestro_protocols::message::{Alert, Audience, Inbound, Route};
 use maestro_protocols::operations::{ListPairings, Pair, Status};
-use maestro_protocols::tables::{INBOUND, JOB_COMMANDS, OUTBOUND};
-use maestro_protocols::{Identity, Level};
+use maestro_protocols::tables::{ALERTS, GOVERNOR_COMMANDS, INBOUND, JOB_COMMANDS, OUTBOUND};
+use maestro_protocols::{Identity, Level, Problem};
 use maestro_runtime::store::{Batch, Store};
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle};
 use maestro_runtime::{Outcome, Router};
@@ -48,18 +49,17 @@ impl Inbox {
 
     fn route(&self, message: Inbound, requester: &str, level: Level, settings: &Settings, batch: &mut Batch) {
         let route = message.route();
-        let answer = match message.text.parse() {
-            Ok(Command::New) => return batch.append(JOB_COMMANDS, &JobCommand::StartAfresh(route)),
-            Ok(Command::Stop) => return batch.append(JOB_COMMANDS, &JobCommand::Stop(route, level)),
-            Ok(Command::Help) => commands::help(&settings.agent.name),
-            Ok(Command::Status) => commands::status(&(self.status)(), level, message.audience),
-            Err(()) if message.text.trim().is_empty() => {
-                "I can read only text, so please write it out.".into()
+        match message.text.parse() {
+            Ok(command) if message.enclosures.forwarded_from.is_none() => {
+                self.obey(command, route, level, batch)
             }
-            Err(()) => {
+            _ if message.text.trim().is_empty() => {
+                batch.append(OUTBOUND, &route.say("I can read only text, so please write it out."))
+            }
+            _ => {
                 let assignment = Assignment {
                     prompt: message.text,
-                    has_attachment: message.has_attachment,
+                    enclosures: message.enclosures,
                     requester: requester.into(),
                     authority: level,
                     priority: level.into(),
@@ -67,10 +67,37 @@ impl Inbox {
                     route,
                     asked_at: message.sent_at,
                 };
-                return batch.append(JOB_COMMANDS, &JobCommand::Submit(assignment));
+                batch.append(JOB_COMMANDS, &JobCommand::Submit(assignment));
+            }
+        }
+    }
+
+    fn obey(&self, command: Command, route: Route, level: Level, batch: &mut Batch) {
+        let route = Route { is_urgent: level == Level::Principal, ..route };
+        let switched = |halted, done: &str| {
+            self.config.set_halted(halted).map_or_else(|problem| route.explain(problem), |()| route.say(done))
+        };
+        let answer = match command {
+            _ if !command.is_open_to(level, route.audience) => {
+                route.say("That command is not open to you here.")
+            }
+            Command::New => return batch.append(JOB_COMMANDS, &JobCommand::StartAfresh(route)),
+            Command::Stop => return batch.append(JOB_COMMANDS, &JobCommand::Stop(route, level)),
+            Command::Jobs => return batch.append(JOB_COMMANDS, &JobCommand::List(route)),
+            Command::Retry(job) => return batch.append(JOB_COMMANDS, &JobCommand::Retry(route, job)),
+            Command::Budget(cap) => {
+                return batch.append(GOVERNOR_COMMANDS, &GovernorCommand::Budget(route, cap));
+            }
+            Command::Misused(usage) => route.say(usage),
+            Command::Help => route.say(commands::help(&self.config.settings().agent.name, level)),
+            Command::Status => route.say(commands::status(&(self.status)(), level, route.audience)),
+            Command::Resume => switched(false, "Resumed."),
+            Command::Halt => {
+                batch.append(ALERTS, &Alert::Told(Problem::halted()));
+                switched(true, &Problem::halted().to_string())
             }
         };
-        batch.append(OUTBOUND, &route.say(answer));
+        batch.append(OUTBOUND, &answer);
     }
 }
 
@@ -78,8 +105,12 @@ impl Actor for Inbox {
     type Request = (Pair, Outcome<Pair>);
     type Event = Infallible;
 
-    fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
+    fn begin(&mut self, cx: &mut Context<Self>) -> Result<()> {
         self.store.watch(INBOUND, cx.alarm());
+        Ok(())
+    }
+
+    fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
         let arrivals = self.store.head(INBOUND)?;
         if arrivals.is_empty() || cx.is_stopping() {
             return Ok(());
@@ -94,7 +125,7 @@ impl Actor for Inbox {
                 self.route(message, &contact.name, contact.level, &settings, &mut batch);
             } else if message.from == Identity::owner() {
                 self.route(message, "the owner", Level::Principal, &settings, &mut batch);
-            } else {
+            } else if message.audience == Audience::Direct {
                 let mut known = pairings.take().map_or_else(|| Pairings::load(&self.store), Ok)?;
                 known.greet(&message, &mut batch);
                 pairings = Some(known);

@@ -103,7 +103,7 @@ mod tests {
             from: format!("telegram:{user}").parse().unwrap(),
             display_name: "Red\u{1b}[31m".into(),
             text: "hello".into(),
-            has_attachment: false,
+            enclosures: Default::default(),
             sent_at: Timestamp::now(),
             trace: Trace::begin(),
         }

@@ -10,10 +10,9 @@ mod turn;
 mod warm;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use maestro_config::Config;
-use maestro_protocols::admission::Review;
+use maestro_protocols::admission::GovernorRequest;
 use maestro_protocols::message::OutboxRequest;
 use maestro_runtime::Router;
 use maestro_runtime::store::Store;
@@ -29,12 +28,10 @@ pub const REHEARSE: &str = "rehearse";
 pub struct Jobs {
     pub config: Config,
     pub store: Store,
-    pub governor: Handle<Review>,
+    pub governor: Handle<GovernorRequest>,
     pub outbox: Handle<OutboxRequest>,
     /// The maestro binary.
     pub own_program: PathBuf,
-    /// How long running turns may go on once the daemon is asked to stop.
-    pub drain: Duration,
 }
 
 impl Jobs {
@@ -42,7 +39,8 @@ impl Jobs {
     pub fn supervisor(self, router: &mut Router) -> Supervisor {
         let (pool, handle) = (Supervisor::new("session", Strategy::Pool), Handle::default());
         operations::route(router, &handle, &self.store);
-        let (sessions, shutdown) = (pool.children(), Shutdown::Within(self.drain + session::TIME_TO_STOP));
+        // It keeps its own time: `jobs.drain`, and then what its sessions need to stop.
+        let (sessions, shutdown) = (pool.children(), Shutdown::Patiently);
         let scheduler =
             ChildSpec::worker("scheduler", &handle, move || Scheduler::start(self.clone(), sessions.clone()));
         Supervisor::new("jobs", Strategy::OneForAll).child(pool).child(scheduler.shutdown(shutdown))

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use maestro_protocols::admission::Billing;
 use maestro_protocols::job::{Assignment, Conversation, Job, JobState, Session, Setbacks, Turn};
 use maestro_protocols::{Code, JobId, Problem, Usd};
 use maestro_runtime::clock::{self, Backoff};
@@ -25,6 +26,7 @@ const TURNS_KEPT: usize = 10;
 pub struct Limits {
     pub max_attempts: u32,
     pub max_context_tokens: u64,
+    pub job_budget: Usd,
 }
 
 /// What the requester should now hear.
@@ -40,6 +42,8 @@ pub enum News {
 pub fn create(id: JobId, assignment: Assignment, epoch: u32, now: Timestamp) -> Job {
     Job {
         id,
+        wanted_at: assignment.route.answers.as_ref().map_or(now, |receipt| receipt.at),
+        recorded_in: None,
         assignment,
         epoch,
         state: JobState::Queued { not_before: now },
@@ -61,6 +65,9 @@ pub fn begin(
 ) -> SessionStart {
     job.state = JobState::Running { since: now };
     job.attempts += 1;
+    if job.assignment.enclosures.has_foreign_text() {
+        conversation.tainted_epoch = Some(job.epoch);
+    }
     // What keeps crashing may be the session, so the last attempt goes without it.
     let is_last_chance = job.setbacks.crashes >= (limits.max_attempts - 1).max(2);
     let is_fit = |session: &Session| {
@@ -88,14 +95,19 @@ pub fn conclude(
 ) -> News {
     let had_history = conversation.session.as_ref().is_some_and(|session| session.context_tokens.is_some());
     update_session(conversation, &report, &job.setbacks);
-    job.cost += report.cost;
+    let cost = report.cost();
+    job.cost += cost;
+    if report.billing != Some(Billing::Subscription) {
+        job.setbacks.spent += cost;
+    }
+    job.recorded_in = report.session.filter(|_| report.is_recorded).or(job.recorded_in);
     job.turns.drain(..job.turns.len().saturating_sub(TURNS_KEPT - 1));
     job.turns.push(Turn {
         started_at,
         ended_at: now,
         outcome: (&report.ending).into(),
         detail: report.detail,
-        cost: report.cost,
+        cost,
         engine_version: report.engine_version,
         denied_tools: report.denied_tools,
     });
@@ -106,24 +118,28 @@ pub fn conclude(
     let again = |pause| (JobState::Queued { not_before: now + pause }, News::None);
     let id = job.id;
     let dead = |code, why: String| {
-        let remedy =
-            format!("`maestro job show {id}` has the details, and `maestro job retry {id}` tries again");
+        let remedy = format!(
+            "`maestro job show {id}` has the details, and `maestro job retry {id}` or `/retry {id}` tries again"
+        );
         let problem = Problem::new(code, format!("I gave up on this message: {why}"), remedy);
         (JobState::Dead(problem.clone()), News::Failure(problem))
     };
-    let Setbacks { crashes, interruptions, outages, .. } = &mut job.setbacks;
+    let Setbacks { crashes, interruptions, outages, spent, .. } = &mut job.setbacks;
     let (state, news) = match report.ending {
         Ending::Answered(reply) => (JobState::Done { reply: reply.clone() }, News::Reply(reply)),
         Ending::Cancelled => (JobState::Cancelled, News::None),
-        Ending::Suspended | Ending::SessionLost => again(Duration::ZERO),
+        _ if *spent >= limits.job_budget && cost > Usd::default() => {
+            dead(Code::JobFailed, format!("it has cost more than the {} that one job may", limits.job_budget))
+        }
+        Ending::Suspended | Ending::Halted | Ending::SessionLost => again(Duration::ZERO),
         Ending::Rejected if had_history => again(Duration::ZERO),
-        Ending::Rejected => dead(Code::JobFailed, "the model would not take it; it may be too long".into()),
+        Ending::Rejected => dead(Code::JobFailed, "the model's API refuses it".into()),
         Ending::TimedOut => {
             dead(Code::TimedOut, format!("it took more than {}", clock::spell(job.assignment.time_budget)))
         }
-        Ending::Crashed => match count(crashes) {
+        Ending::Crashed | Ending::Failed => match count(crashes) {
             times if times >= limits.max_attempts => {
-                dead(Code::JobFailed, "its session crashed on every attempt".into())
+                dead(Code::JobFailed, "every attempt at it failed".into())
             }
             times => again(CRASH_BACKOFF.after(times - 1)),
         },
@@ -166,7 +182,7 @@ fn update_session(conversation: &mut Conversation, report: &Report, setbacks: &S
 pub fn revive(job: &mut Job, conversation: &Conversation, now: Timestamp) {
     job.state = JobState::Queued { not_before: now };
     job.setbacks = Setbacks::default();
-    job.epoch = conversation.epoch;
+    (job.epoch, job.wanted_at) = (conversation.epoch, now);
 }
 
 fn count(counter: &mut u32) -> u32 {
@@ -182,7 +198,7 @@ mod tests {
 
     use super::*;
 
-    const LIMITS: Limits = Limits { max_attempts: 4, max_context_tokens: 100 };
+    const LIMITS: Limits = Limits { max_attempts: 4, max_context_tokens: 100, job_budget: Usd(30.0) };
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
     /// Runs a job through `endings` in a conversation whose session has `tokens` of context. Returns
@@ -190,27 +206,26 @@ mod tests {
     fn run(tokens: u64, endings: &[Ending]) -> (Stage, Vec<bool>, Vec<Code>) {
         let assignment = Assignment {
             prompt: "hi".into(),
-            has_attachment: false,
+            enclosures: Default::default(),
             requester: "A".into(),
             authority: Level::Team,
             priority: Level::Team.into(),
             time_budget: Duration::from_secs(60),
-            route: Route {
-                to: "telegram:1".parse().unwrap(),
-                audience: Audience::Direct,
-                answers: None,
-                trace: Trace::begin(),
-            },
+            route: Route::new("telegram:1".parse().unwrap(), Audience::Direct, Trace::begin()),
             asked_at: NOW,
         };
         let mut job = create(JobId(1), assignment, 0, NOW);
         let session = Session { id: Uuid::new_v4(), epoch: 0, context_tokens: Some(tokens) };
-        let mut conversation = Conversation { epoch: 0, session: Some(session) };
+        let mut conversation = Conversation { session: Some(session), ..Conversation::default() };
         let (mut resumed, mut said) = (Vec::new(), Vec::new());
         for ending in endings {
             assert_eq!(Stage::from(&job.state), Stage::Queued);
             resumed.push(begin(&mut job, &mut conversation, LIMITS, Uuid::new_v4(), NOW).resume);
-            let report = Report { ending: ending.clone(), cost: Usd(0.5), ..Report::default() };
+            let report = Report {
+                ending: ending.clone(),
+                costs: Some(vec![("m".into(), Usd(0.5))]),
+                ..Report::default()
+            };
             if let News::Delay(problem) | News::Failure(problem) =
                 conclude(&mut job, &mut conversation, report, NOW, LIMITS, NOW)
             {
@@ -244,6 +259,12 @@ mod tests {
             let (stage, resumed, _) = run(0, &[vec![ending; 50], vec![answered()]].concat());
             assert_eq!((stage, resumed), (Stage::Done, vec![true; 51]));
         }
+    }
+
+    #[test]
+    fn a_job_that_has_spent_its_own_budget_is_given_up() {
+        assert_eq!(run(0, &vec![Ending::Suspended; 59]).0, Stage::Queued);
+        assert_eq!(run(0, &vec![Ending::Suspended; 60]).0, Stage::Dead);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use maestro_protocols::operations::{JobDetail, JobSummary, ListJobs, ShowJob, St
 use maestro_protocols::tables::{DEAD_JOBS, FINISHED_JOBS, JOBS, QUEUED_JOBS, RUNNING_JOBS};
 use maestro_protocols::{Code, JobId, Problem};
 use maestro_runtime::Router;
-use maestro_runtime::store::Store;
+use maestro_runtime::store::{self, Store};
 use maestro_runtime::supervision::Handle;
 
 use crate::scheduler::Request;
@@ -20,7 +20,26 @@ pub fn route(router: &mut Router, scheduler: &Handle<Request>, store: &Store) {
         .forward(scheduler, Request::Retry);
 }
 
+/// The answer to `/jobs`.
+pub fn digest(store: &Store) -> store::Result<String> {
+    let mut lines = Vec::new();
+    for stage in [Stage::Running, Stage::Queued, Stage::Dead] {
+        for JobSummary { id, state, requester, title, .. } in find(store, Some(stage), 10)? {
+            // As code, so that other people's words are not taken for markup.
+            lines.push(format!(
+                "{id} {state}: `{}`",
+                format!("{requester}: {title}").replace(['`', '\n', '\r'], " ")
+            ));
+        }
+    }
+    Ok(if lines.is_empty() { "No job is running, waiting or dead.".into() } else { lines.join("\n") })
+}
+
 async fn list(store: Store, ListJobs { state, limit }: ListJobs) -> Result<Vec<JobSummary>, Problem> {
+    Ok(find(&store, state, limit)?)
+}
+
+fn find(store: &Store, state: Option<Stage>, limit: usize) -> store::Result<Vec<JobSummary>> {
     let limit = limit.min(LISTING_LIMIT);
     let wants = |stage| state.is_none_or(|wanted| wanted == stage);
     let mut ids = Vec::new();

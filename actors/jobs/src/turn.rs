@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use maestro_protocols::admission::{Billing, Outage, UsageWindow};
 use maestro_protocols::job::TurnOutcome;
 use maestro_protocols::message::Route;
+use maestro_protocols::observation::Tokens;
 use maestro_protocols::{JobId, Problem, Usd};
 use uuid::Uuid;
 
@@ -12,13 +13,14 @@ use crate::session::Authority;
 
 pub struct Order {
     pub job: JobId,
+    pub attempt: u32,
     pub route: Route,
     pub authority: Authority,
     pub session: SessionStart,
     /// Our notes, then the person's own words.
     pub texts: Vec<String>,
     pub time_budget: Duration,
-    pub allowance: Usd,
+    pub allowance: Option<Usd>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,17 +30,34 @@ pub struct SessionStart {
     pub resume: bool,
 }
 
+/// The default is all that is known of a turn whose actor or daemon died.
 #[derive(Debug, Default)]
 pub struct Report {
     pub ending: Ending,
     /// The engine's own words about a failure.
     pub detail: Option<String>,
-    pub cost: Usd,
+    /// Whether an outage could as well be the API choking on this one request.
+    pub is_suspect: bool,
+    /// By model. `None` if the model was asked and the engine never said what that cost.
+    pub costs: Option<Vec<(String, Usd)>>,
+    pub billing: Option<Billing>,
+    pub window: Option<UsageWindow>,
+    pub tokens: Tokens,
     /// The session as the engine names it, once it has.
     pub session: Option<Uuid>,
+    /// Whether the session's transcript is known to hold the message.
+    pub is_recorded: bool,
     pub context_tokens: u64,
     pub engine_version: Option<String>,
     pub denied_tools: Vec<String>,
+}
+
+impl Report {
+    pub fn cost(&self) -> Usd {
+        let mut total = Usd::default();
+        self.costs.iter().flatten().for_each(|(_, cost)| total += *cost);
+        total
+    }
 }
 
 /// After any ending but an answer, the turn's process and all that it started are gone.
@@ -47,11 +66,15 @@ pub enum Ending {
     Answered(String),
     /// The process died or froze.
     Crashed,
+    /// The API failed on this job while it answered others.
+    Failed,
     /// The daemon or one of its actors went down without warning.
     #[default]
     Interrupted,
     /// Stopped in good order, to go on later.
     Suspended,
+    /// Suspended by the emergency stop, with no time to report.
+    Halted,
     /// No job could have done better.
     Unavailable(Outage),
     /// There is no such session to resume.
@@ -60,13 +83,6 @@ pub enum Ending {
     Rejected,
     TimedOut,
     Cancelled,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Outage {
-    pub problem: Problem,
-    /// When the engine says that it will be over.
-    pub until: Option<Timestamp>,
 }
 
 impl From<Problem> for Ending {
@@ -80,8 +96,9 @@ impl From<&Ending> for TurnOutcome {
         match ending {
             Ending::Answered(_) => Self::Answered,
             Ending::Crashed => Self::Crashed,
+            Ending::Failed => Self::Failed,
             Ending::Interrupted => Self::Interrupted,
-            Ending::Suspended => Self::Suspended,
+            Ending::Suspended | Ending::Halted => Self::Suspended,
             Ending::Unavailable(_) => Self::Unavailable,
             Ending::SessionLost => Self::SessionLost,
             Ending::Rejected => Self::Rejected,

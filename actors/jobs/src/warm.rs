@@ -48,6 +48,17 @@ impl Warm {
         (handle, started)
     }
 
+    pub fn has(&self, conversation: &Address) -> bool {
+        self.seats.contains_key(conversation)
+    }
+
+    /// Closes the session that has idled longest, unless it is about to be needed.
+    pub fn make_room(&mut self, is_needed: impl Fn(&Address) -> bool) {
+        if let Some((_, idlest)) = self.idlest().filter(|(_, idlest)| !is_needed(idlest)) {
+            self.close(&idlest);
+        }
+    }
+
     pub fn release(&mut self, conversation: &Address, now: Timestamp) {
         self.seats.get_mut(conversation).into_iter().for_each(|seat| seat.idle_since = Some(now));
     }

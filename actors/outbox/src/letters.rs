@@ -3,7 +3,7 @@
 use maestro_protocols::message::{Delivery, OutboxRequest};
 use maestro_protocols::operations::{DeliveryView, DiscardLetter, ListOutbox, RetryLetter};
 use maestro_protocols::tables::{DEAD_LETTERS, DELIVERIES};
-use maestro_protocols::{Code, Problem};
+use maestro_protocols::{Address, Code, Problem};
 use maestro_runtime::Router;
 use maestro_runtime::store::Store;
 use maestro_runtime::supervision::Handle;
@@ -34,6 +34,24 @@ fn view(id: Option<u64>, delivery: Delivery) -> DeliveryView {
         last_error: delivery.last_error,
         text: delivery.part.plain,
     }
+}
+
+pub fn stuck(chat: &Address, error: &str) -> Problem {
+    let message = format!("Replies to {} are not getting through: {error}", chat.without_topic());
+    Problem::new(
+        Code::ChannelUnavailable,
+        message,
+        "They are kept and tried again; `maestro outbox list` shows them",
+    )
+}
+
+pub fn undeliverable() -> Problem {
+    let remedy = "`maestro outbox list` shows them; retry or discard each";
+    Problem::new(
+        Code::Undeliverable,
+        "Some replies were not delivered, and are no longer being tried",
+        remedy,
+    )
 }
 
 pub fn not_found(letter: u64) -> Problem {

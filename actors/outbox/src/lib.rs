@@ -7,16 +7,18 @@ mod retry;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
+use maestro_config::Config;
 use maestro_protocols::message::{
     Activity, ChannelRequest, ChannelRules, Delivery, Outbound, OutboxRequest, Part, Route, SendError,
 };
-use maestro_protocols::tables::{DEAD_LETTERS, DELIVERIES, OUTBOUND};
-use maestro_protocols::{Address, Channel, Code, Problem, Reply};
-use maestro_runtime::Router;
+use maestro_protocols::observation::{Observation, Step};
+use maestro_protocols::tables::{DEAD_LETTERS, DELIVERIES, HELD_FOR_RESTORE, OUTBOUND, RESTORED_AT};
+use maestro_protocols::{Address, Channel, Problem, Reply};
 use maestro_runtime::store::{Batch, Store};
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle, Shutdown};
+use maestro_runtime::{Router, telemetry};
 use tracing::Span;
 
 use crate::pacing::Pacer;
@@ -30,8 +32,7 @@ const DRAIN: Duration = Duration::from_secs(5);
 /// A channel's adapter, and how to treat it.
 #[derive(Clone)]
 pub struct Transport {
-    /// `None` while the channel is off. What it is owed is kept until it is on again.
-    pub adapter: Option<Handle<ChannelRequest>>,
+    pub adapter: Handle<ChannelRequest>,
     pub rules: ChannelRules,
 }
 
@@ -45,10 +46,11 @@ struct Link {
 struct Lane {
     number: u64,
     head: Delivery,
-    sending: bool,
+    sending_since: Option<Timestamp>,
 }
 
 pub struct Outbox {
+    config: Config,
     store: Store,
     links: HashMap<Channel, Link>,
     lanes: BTreeMap<Address, Lane>,
@@ -63,36 +65,84 @@ pub enum Event {
 impl Outbox {
     pub fn spec(
         handle: &Handle<OutboxRequest>,
+        config: Config,
         store: Store,
         transports: HashMap<Channel, Transport>,
         router: &mut Router,
     ) -> ChildSpec {
         letters::route(router, handle, &store);
-        ChildSpec::from_parts("outbox", handle, (store, transports), Self::start)
+        ChildSpec::from_parts("outbox", handle, (config, store, transports), Self::start)
             .shutdown(Shutdown::Within(DRAIN))
     }
 
-    fn start((store, transports): (Store, HashMap<Channel, Transport>)) -> Result<Self> {
+    fn start((config, store, transports): (Config, Store, HashMap<Channel, Transport>)) -> Result<Self> {
         let link = |transport: Transport| Link { pacer: Pacer::new(transport.rules), transport, sending: 0 };
         let links = transports.into_iter().map(|(channel, transport)| (channel, link(transport))).collect();
-        let mut outbox = Self { store, links, lanes: BTreeMap::new(), last_number: 0 };
+        let mut outbox = Self { config, store, links, lanes: BTreeMap::new(), last_number: 0 };
         for chat in outbox.store.groups(DELIVERIES)? {
             let last = outbox.store.last_in(DELIVERIES, &chat, 1)?.pop().map_or(0, |(number, _)| number);
             outbox.last_number = outbox.last_number.max(last);
             outbox.load_lane(chat)?;
         }
+        outbox.hold_if_restored()?;
         Ok(outbox)
+    }
+
+    /// What a restored store has pending may have gone out since its backup was made.
+    fn hold_if_restored(&mut self) -> Result<()> {
+        let (Some(restored), held) =
+            (self.store.get(RESTORED_AT, &())?, self.store.get(HELD_FOR_RESTORE, &())?)
+        else {
+            return Ok(());
+        };
+        if held == Some(restored) {
+            return Ok(());
+        }
+        while self.store.len(OUTBOUND)? > 0 {
+            let batch = self.accept_queued()?;
+            self.store.write(batch)?;
+        }
+        while let Some((key, delivery)) = self.store.first(DELIVERIES, 1)?.pop() {
+            let mut batch = Batch::of(|batch| batch.delete(DELIVERIES, &key));
+            let why = Some("held for review after a restore".into());
+            self.bury(&Delivery { maybe_sent: true, last_error: why, ..delivery }, &mut batch)?;
+            self.store.write(batch)?;
+        }
+        self.lanes.clear();
+        Ok(self.store.write(Batch::of(|batch| batch.put(HELD_FOR_RESTORE, &(), &restored)))?)
+    }
+
+    fn bury(&self, delivery: &Delivery, batch: &mut Batch) -> Result<u64> {
+        let letter = self.store.last(DEAD_LETTERS, 1)?.pop().map_or(1, |(last, _)| last + 1);
+        batch.put(DEAD_LETTERS, &letter, delivery);
+        Ok(letter)
+    }
+
+    fn accept_queued(&mut self) -> Result<Batch> {
+        let mut batch = Batch::default();
+        for (position, message) in self.store.head(OUTBOUND)? {
+            batch.delete(OUTBOUND, &position);
+            self.accept(message, &mut batch);
+        }
+        Ok(batch)
     }
 
     fn load_lane(&mut self, chat: Address) -> Result<()> {
         match self.store.first_in(DELIVERIES, &chat, 1)?.pop() {
-            Some((number, head)) => self.lanes.insert(chat, Lane { number, head, sending: false }),
+            Some((number, head)) => self.lanes.insert(chat, Lane { number, head, sending_since: None }),
             None => self.lanes.remove(&chat),
         };
         Ok(())
     }
 
-    fn accept(&mut self, message: Outbound, batch: &mut Batch) {
+    fn accept(&mut self, mut message: Outbound, batch: &mut Batch) {
+        let is_stuck = |to: &Address| {
+            !self.config.is_on(to.channel)
+                || self.lanes.get(&to.without_topic()).is_some_and(|lane| lane.head.last_error.is_some())
+        };
+        while !message.route.fallbacks.is_empty() && is_stuck(&message.route.to) {
+            message.route.to = message.route.fallbacks.remove(0);
+        }
         let parts = match self.links.get(&message.route.to.channel) {
             Some(link) => (link.transport.rules.split)(&message.text),
             None => vec![Part { markup: None, plain: message.text }],
@@ -107,49 +157,51 @@ impl Outbox {
 
     fn enqueue(&mut self, delivery: Delivery, batch: &mut Batch) {
         self.last_number += 1;
-        let (chat, number) = (delivery.route.to.without_topic(), self.last_number);
+        // Under an emergency stop, what is urgent must get past what is being held.
+        let topic = (delivery.route.is_urgent && self.config.home.is_halted()).then(|| "urgent".into());
+        let (chat, number) = (Address { topic, ..delivery.route.to.clone() }, self.last_number);
         batch.put(DELIVERIES, &(chat.clone(), number), &delivery);
-        self.lanes.entry(chat).or_insert(Lane { number, head: delivery, sending: false });
+        self.lanes.entry(chat).or_insert(Lane { number, head: delivery, sending_since: None });
     }
 
     /// Writes `batch` together with a record of each send that can begin now, and begins them.
     fn dispatch(&mut self, mut batch: Batch, cx: &mut Context<Self>) -> Result<()> {
-        let (now, mut sends) = (Timestamp::now(), Vec::new());
-        for (chat, lane) in self.lanes.iter_mut().filter(|(_, lane)| !lane.sending) {
-            let Some(link) = self.links.get_mut(&chat.channel).filter(|link| link.sending < CONCURRENT_SENDS)
+        let (now, mut sends, is_halted) = (Timestamp::now(), Vec::new(), self.config.home.is_halted());
+        for (chat, lane) in &mut self.lanes {
+            let is_held = lane.sending_since.is_some()
+                || !self.config.is_on(chat.channel)
+                || is_halted && !lane.head.route.is_urgent;
+            let Some(link) =
+                self.links.get_mut(&chat.channel).filter(|link| !is_held && link.sending < CONCURRENT_SENDS)
             else {
                 continue;
             };
-            let Some(adapter) = &link.transport.adapter else { continue };
             if lane.head.not_before > now {
                 cx.wake_by(lane.head.not_before);
             } else if let Err(turn) = link.pacer.take(&lane.head.route, now) {
                 cx.wake_by(turn);
             } else {
-                sends.push((adapter.clone(), retry::begin(&mut lane.head)));
+                sends.push((chat.clone(), link.transport.adapter.clone(), retry::begin(&mut lane.head)));
                 batch.put(DELIVERIES, &(chat.clone(), lane.number), &lane.head);
-                (lane.sending, link.sending) = (true, link.sending + 1);
+                (lane.sending_since, link.sending) = (Some(now), link.sending + 1);
             }
         }
         self.store.write(batch)?;
-        for (adapter, attempt) in sends {
-            let (chat, recorded) = (attempt.route.to.without_topic(), self.store.sync());
-            let _span = span_of(&attempt.route).entered();
+        for (chat, adapter, attempt) in sends {
+            let (recorded, _span) = (self.store.sync(), span_of(&attempt.route).entered());
             cx.expect(async move {
                 recorded.await?;
                 let outcome = adapter.call(|reply| ChannelRequest::Send(Box::new(attempt), reply)).await;
                 Ok(Event::Sent(chat, outcome.unwrap_or_else(|error| Err(retry::adapter_failed(error)))))
             });
         }
-        let stuck = self.lanes.iter().find_map(|(chat, lane)| Some((chat, lane.head.last_error.as_ref()?)));
-        cx.report().problem(stuck.map(|(chat, error)| {
-            let remedy = "They are kept and tried again; `maestro outbox list` shows them";
-            Problem::new(
-                Code::ChannelUnavailable,
-                format!("Replies to {chat} are not getting through: {error}"),
-                remedy,
-            )
-        }));
+        let stuck = self
+            .lanes
+            .iter()
+            .find_map(|(chat, lane)| Some(letters::stuck(chat, lane.head.last_error.as_ref()?)));
+        cx.report().problem(
+            stuck.into_iter().chain((self.store.len(DEAD_LETTERS)? > 0).then(letters::undeliverable)),
+        );
         Ok(())
     }
 
@@ -159,10 +211,19 @@ impl Outbox {
         outcome: Result<(), SendError>,
         cx: &mut Context<Self>,
     ) -> Result<()> {
-        let Lane { number, mut head, .. } =
-            self.lanes.remove(&chat).context("a send ended that never began")?;
+        let Some(Lane { number, mut head, sending_since: Some(since) }) = self.lanes.remove(&chat) else {
+            bail!("a send ended that never began")
+        };
         self.links.entry(chat.channel).and_modify(|link| link.sending -= 1);
+        self.heed(&chat, &outcome);
         let _span = span_of(&head.route).entered();
+        let step = Step::Delivery {
+            to: head.route.to.clone(),
+            attempt: head.attempts,
+            error: outcome.as_ref().err().map(ToString::to_string),
+        };
+        telemetry::record(Observation::since(since, head.route.trace, step));
+
         let (key, mut batch) = ((chat.clone(), number), Batch::default());
         batch.delete(DELIVERIES, &key);
         match outcome.map_err(|error| (retry::failed(&mut head, &error, Timestamp::now()), error)) {
@@ -171,10 +232,17 @@ impl Outbox {
                 tracing::warn!(attempts = head.attempts, "not sent yet: {error}");
                 batch.put(DELIVERIES, &key, &head);
             }
+            Err((Next::FallBack, error)) => {
+                head.route.to = head.route.fallbacks.remove(0);
+                tracing::warn!("sending to {} instead: {error}", head.route.to);
+                batch.append(
+                    OUTBOUND,
+                    &Outbound { route: head.route, text: head.part.plain, problem: head.problem },
+                );
+            }
             Err((Next::GiveUp, error)) => {
-                let letter = self.store.last(DEAD_LETTERS, 1)?.pop().map_or(1, |(last, _)| last + 1);
+                let letter = self.bury(&head, &mut batch)?;
                 tracing::error!(letter, "cannot be delivered, and is kept as a dead letter: {error}");
-                batch.put(DEAD_LETTERS, &letter, &head);
             }
         }
         // Left unsynced: a power cut here costs a labelled copy, as it would a moment sooner.
@@ -183,17 +251,22 @@ impl Outbox {
         self.dispatch(Batch::default(), cx)
     }
 
+    /// A pause that one call was asked for holds for every call to that chat.
+    fn heed(&mut self, chat: &Address, outcome: &Result<(), SendError>) {
+        if let (Err(SendError::Throttled(pause)), Some(link)) = (outcome, self.links.get_mut(&chat.channel)) {
+            link.pacer.hush(chat.without_topic(), Timestamp::now() + *pause);
+        }
+    }
+
     /// Signs of life are dropped while the chat has asked for quiet.
     fn show(&mut self, route: Route, activity: Activity, cx: &mut Context<Self>) {
         let (chat, now) = (route.to.without_topic(), Timestamp::now());
-        let Some(link) = self.links.get(&chat.channel).filter(|link| !link.pacer.is_hushed(&chat, now))
-        else {
-            return;
-        };
-        if let Some(adapter) = &link.transport.adapter
+        if let Some(link) = self.links.get(&chat.channel).filter(|link| !link.pacer.is_hushed(&chat, now))
             && self.lanes.get(&chat).is_none_or(|lane| lane.head.not_before <= now)
+            && self.config.is_on(chat.channel)
+            && !self.config.home.is_halted()
         {
-            let shown = adapter.call(|reply| ChannelRequest::Show(route, activity, reply));
+            let shown = link.transport.adapter.call(|reply| ChannelRequest::Show(route, activity, reply));
             cx.expect(async move { Ok(Event::Shown(chat, shown.await.unwrap_or(Ok(())))) });
         }
     }
@@ -222,13 +295,14 @@ impl Actor for Outbox {
     type Request = OutboxRequest;
     type Event = Event;
 
-    fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
+    fn begin(&mut self, cx: &mut Context<Self>) -> Result<()> {
         self.store.watch(OUTBOUND, cx.alarm());
-        let mut batch = Batch::default();
-        for (position, message) in self.store.head(OUTBOUND)? {
-            batch.delete(OUTBOUND, &position);
-            self.accept(message, &mut batch);
-        }
+        cx.wake_on(self.config.changes());
+        Ok(())
+    }
+
+    fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
+        let batch = self.accept_queued()?;
         self.dispatch(batch, cx)?;
         if self.store.len(OUTBOUND)? > 0 {
             cx.alarm().ring();
@@ -248,12 +322,7 @@ impl Actor for Outbox {
     fn event(&mut self, event: Event, cx: &mut Context<Self>) -> Result<()> {
         match event {
             Event::Sent(chat, outcome) => self.settle(chat, outcome, cx)?,
-            Event::Shown(chat, Err(SendError::Throttled(pause))) => {
-                self.links
-                    .entry(chat.channel)
-                    .and_modify(|link| link.pacer.hush(chat, Timestamp::now() + pause));
-            }
-            Event::Shown(..) => {}
+            Event::Shown(chat, outcome) => self.heed(&chat, &outcome),
         }
         Ok(())
     }

@@ -105,7 +105,7 @@ mod tests {
         let (mut pacer, mut now) = (Pacer::new(rules), at(0));
         let send = |&(to, audience, asked): &(&str, Audience, i64)| {
             let answers = Some(Receipt { key: MessageKey::random(), at: at(asked) });
-            let route = Route { to: to.parse().unwrap(), audience, answers, trace: Trace::begin() };
+            let route = Route { answers, ..Route::new(to.parse().unwrap(), audience, Trace::begin()) };
             now = now.max(at(asked));
             while let Err(turn) = pacer.take(&route, now) {
                 now = turn;

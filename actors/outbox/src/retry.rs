@@ -11,12 +11,17 @@ use maestro_runtime::supervision::CallError;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
 /// An outage is waited out for this long.
 const PATIENCE: Duration = Duration::from_hours(7 * 24);
-/// Each unanswered attempt may have put a copy in the chat.
-const UNANSWERED_LIMIT: u32 = 5;
+/// Each unanswered attempt may have put a copy in the chat, so they are few and soon far apart.
+const UNANSWERED_LIMIT: u32 = 12;
+const UNANSWERED_BACKOFF: Backoff =
+    Backoff { first: Duration::from_secs(4), longest: Duration::from_mins(30) };
+const ATTEMPTS_BEFORE_FALLBACK: u32 = 3;
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
     Retry,
+    /// Send it to the route's first fallback instead.
+    FallBack,
     GiveUp,
 }
 
@@ -56,13 +61,22 @@ pub fn failed(delivery: &mut Delivery, error: &SendError, now: Timestamp) -> Nex
         delivery.unanswered -= 1;
     }
     match error {
-        SendError::Refused(_) => return Next::GiveUp,
-        SendError::Unanswered(_) if delivery.unanswered >= UNANSWERED_LIMIT => return Next::GiveUp,
         SendError::Throttled(pause) => delivery.not_before = now + *pause,
         SendError::ServerFault(_) => delivery.maybe_sent = true,
-        SendError::NotSent(_) | SendError::Unanswered(_) => {}
+        SendError::Unanswered(_) => delivery.not_before += UNANSWERED_BACKOFF.after(delivery.unanswered - 1),
+        SendError::NotSent(_) | SendError::Refused(_) => {}
     }
-    if clock::elapsed(delivery.queued_at, now) > PATIENCE { Next::GiveUp } else { Next::Retry }
+    let is_hopeless = matches!(error, SendError::Refused(_))
+        || delivery.unanswered >= UNANSWERED_LIMIT
+        || clock::elapsed(delivery.queued_at, now) > PATIENCE;
+    if !delivery.route.fallbacks.is_empty() && (is_hopeless || delivery.attempts >= ATTEMPTS_BEFORE_FALLBACK)
+    {
+        Next::FallBack
+    } else if is_hopeless {
+        Next::GiveUp
+    } else {
+        Next::Retry
+    }
 }
 
 pub fn adapter_failed(error: CallError) -> SendError {
@@ -83,12 +97,7 @@ mod tests {
     const START: Timestamp = Timestamp::UNIX_EPOCH;
 
     fn delivery() -> Delivery {
-        let route = Route {
-            to: "telegram:1".parse().unwrap(),
-            audience: Audience::Direct,
-            answers: None,
-            trace: Trace::begin(),
-        };
+        let route = Route::new("telegram:1".parse().unwrap(), Audience::Direct, Trace::begin());
         fresh(route, Part { markup: None, plain: "hi".into() }, None, START)
     }
 
@@ -110,9 +119,19 @@ mod tests {
     }
 
     #[test]
+    fn half_an_hour_of_dropped_connections_is_outlasted() {
+        let (mut delivery, mut now) = (delivery(), START);
+        while now < START + Duration::from_mins(30) {
+            begin(&mut delivery);
+            assert_eq!(failed(&mut delivery, &Unanswered("".into()), now), Next::Retry);
+            now = delivery.not_before;
+        }
+    }
+
+    #[test]
     fn every_kind_of_failure_has_an_end() {
         for (error, hours) in
-            [(Refused("".into()), 0), (Unanswered("".into()), 4), (ServerFault("".into()), 169)]
+            [(Refused("".into()), 0), (Unanswered("".into()), 11), (ServerFault("".into()), 169)]
         {
             let mut delivery = delivery();
             let given_up = (0..1000).find(|&hour| {

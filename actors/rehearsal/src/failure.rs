@@ -14,7 +14,6 @@ pub struct Failure {
     pub reason: TerminalReason,
     /// The class that `api_retry` reports, if the CLI tries again.
     pub retried_as: Option<ErrorClass>,
-    pub usage_limit: Option<RateLimit>,
 }
 
 impl Failure {
@@ -30,28 +29,34 @@ impl Failure {
             500.. => ErrorClass::ServerError,
             _ => ErrorClass::Unknown,
         };
-        let rejected = delivery.header("anthropic-ratelimit-unified-status") == Some("rejected");
-        let usage_limit = (code == 429 && rejected).then(|| RateLimit {
-            status: RateLimitStatus::Rejected,
-            resets_at: delivery.header("anthropic-ratelimit-unified-reset").and_then(|at| at.parse().ok()),
-        });
         let retry_after = delivery.header("retry-after").and_then(|seconds| seconds.parse().ok());
         let retried_as = match code {
-            _ if usage_limit.is_some() || retry_after > Some(LONGEST_RETRY_AFTER) => None,
+            _ if code == 429
+                && usage_window(delivery, true)
+                    .is_some_and(|window| window.status == RateLimitStatus::Rejected)
+                || retry_after > Some(LONGEST_RETRY_AFTER) =>
+            {
+                None
+            }
             529 => Some(ErrorClass::Overloaded),
             401 | 408 | 409 | 429 | 500.. => Some(class),
             _ => None,
         };
         let reason = if too_long { TerminalReason::PromptTooLong } else { TerminalReason::ApiError };
-        Self {
-            status: code,
-            text: format!("API Error: {code} {message}"),
-            class,
-            reason,
-            retried_as,
-            usage_limit,
-        }
+        Self { status: code, text: format!("API Error: {code} {message}"), class, reason, retried_as }
     }
+}
+
+/// What the API's headers say of a subscription's window. A call that was served was not rejected.
+pub fn usage_window(delivery: &Delivery, has_failed: bool) -> Option<RateLimit> {
+    let header = |name| delivery.header(&format!("anthropic-ratelimit-unified-{name}"));
+    let is_rejected = header("status")? == "rejected" && has_failed;
+    Some(RateLimit {
+        status: if is_rejected { RateLimitStatus::Rejected } else { RateLimitStatus::Allowed },
+        resets_at: header("reset").and_then(|at| at.parse().ok()),
+        utilization: header("5h-utilization").and_then(|used| used.parse().ok()),
+        is_using_overage: false,
+    })
 }
 
 #[cfg(test)]
@@ -88,11 +93,10 @@ mod tests {
 
     #[test]
     fn a_usage_limit_names_its_reset_and_is_not_retried() {
-        let failure = failure(
-            "[[header anthropic-ratelimit-unified-status rejected]] \
-             [[header anthropic-ratelimit-unified-reset 1798914157]] [[status 429]]",
-        );
-        assert_eq!(failure.usage_limit.unwrap().resets_at, Some(1_798_914_157));
-        assert_eq!(failure.retried_as, None);
+        let script = "[[header anthropic-ratelimit-unified-status rejected]] \
+             [[header anthropic-ratelimit-unified-reset 1798914157]] [[status 429]]";
+        let window = usage_window(&Cue { script, ..Cue::default() }.step().delivery, true).unwrap();
+        assert_eq!((window.status, window.resets_at), (RateLimitStatus::Rejected, Some(1_798_914_157)));
+        assert_eq!(failure(script).retried_as, None);
     }
 }

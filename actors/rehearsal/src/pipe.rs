@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::Context;
 use maestro_protocols::claude::{
-    Acknowledgement, ControlResponse, Decision, Directive, Input, Output, Question, UserMessage,
+    Acknowledgement, ControlResponse, Decision, Directive, Input, Login, Output, Question, UserMessage,
 };
 use nix::sys::signal::{self, SigSet, Signal};
 use uuid::Uuid;
@@ -149,7 +149,10 @@ impl Pipe {
                 self.queued.push_back((uuid, message))
             }
             Some(Event::Line(Ok(Input::ControlRequest { request_id, request }))) => {
-                let response = ControlResponse::Success { request_id, response: Some(Acknowledgement {}) };
+                let response = ControlResponse::Success {
+                    request_id,
+                    response: Some(Acknowledgement { account: Some(login()) }),
+                };
                 self.send(Output::ControlResponse { response });
                 match request {
                     Directive::Initialize { hooks, .. } => self.hooked = !hooks.pre_tool_use.is_empty(),
@@ -173,4 +176,14 @@ pub fn spawn_unmasked(command: &mut process::Command) -> io::Result<process::Chi
 
 fn sigterm() -> SigSet {
     SigSet::from(Signal::SIGTERM)
+}
+
+/// Names the credentials that it was given, as the CLI does. It never uses them.
+fn login() -> Login {
+    let given = |name: &str| std::env::var_os(name).map(|_| name.to_owned());
+    Login {
+        api_key_source: given("ANTHROPIC_API_KEY"),
+        token_source: given("CLAUDE_CODE_OAUTH_TOKEN"),
+        subscription_type: None,
+    }
 }

@@ -5,15 +5,15 @@ use std::{process::ExitCode, time::Duration};
 use maestro_protocols::{
     Usd,
     claude::{
-        Assistant, AssistantMessage, Block, Delta, Denial, ErrorClass, ModelUsage, Output, Permission,
-        StreamEvent, System, TerminalReason, ToolInput, TurnResult, Usage, UserMessage,
+        Assistant, AssistantMessage, Block, Content, Delta, Denial, Echo, ErrorClass, ModelUsage, Output,
+        Permission, StreamEvent, System, TerminalReason, ToolCall, TurnResult, Usage, UserMessage,
     },
 };
 use uuid::Uuid;
 
 use crate::{
     attempts::Attempts,
-    failure::Failure,
+    failure::{self, Failure},
     flags::Flags,
     pipe::{Pipe, Stop},
     script::{self, Cue, Fault, Reply, Step, Tokens},
@@ -83,12 +83,16 @@ impl Session {
 
     fn answer(&mut self, uuid: Uuid, message: UserMessage) -> Result<TurnResult, Stop> {
         let texts: Vec<_> = message.content.into_iter().filter_map(text_of).collect();
-        let mut turn = Turn {
-            script: texts.last().cloned().unwrap_or_default(),
-            earlier: self.transcript.user_texts().len() + texts.len().saturating_sub(1),
-            ..Turn::default()
-        };
         self.transcript.append(Entry::User { uuid, texts })?;
+        // A reminder only points back to what the person wrote.
+        let written = self
+            .transcript
+            .user_texts()
+            .iter()
+            .enumerate()
+            .rfind(|(_, text)| !text.starts_with("<system-reminder>"));
+        let (earlier, script) = written.map(|(index, text)| (index, text.clone())).unwrap_or_default();
+        let mut turn = Turn { script, earlier, ..Turn::default() };
         let claude_code_version = Some("rehearsal".to_owned());
         self.pipe
             .send(Output::System(System::Init { session_id: self.flags.session(), claude_code_version }));
@@ -136,7 +140,16 @@ impl Session {
                 Ok(Reply::Text(text)) => final_text = Some(text),
                 Ok(Reply::Tool { name, input }) => {
                     turn.in_tool = true;
-                    turn.tool_result = self.call_tool(turn, name, input)?;
+                    let tool_use_id = Uuid::new_v4().to_string();
+                    turn.tool_result = self.call_tool(
+                        turn,
+                        ToolCall { tool_use_id: tool_use_id.clone(), tool_name: name, tool_input: input },
+                    )?;
+                    let content = Content::Blocks(vec![Block::ToolResult {
+                        tool_use_id,
+                        is_error: turn.tool_result.starts_with("<tool_use_error>"),
+                    }]);
+                    self.pipe.send(Output::User { message: Echo { content } });
                     turn.in_tool = false;
                     turn.replies += 1;
                 }
@@ -155,6 +168,11 @@ impl Session {
             let step = cue.step();
             let attempt = if step.delivery.counts_attempts() { self.attempts.count(&cue)? } else { 1 };
             self.pipe.pause(step.delivery.sleep)?;
+            if let Some(rate_limit_info) =
+                failure::usage_window(&step.delivery, step.delivery.fault(attempt).is_some())
+            {
+                self.pipe.send(Output::RateLimitEvent { rate_limit_info });
+            }
             let class = match step.delivery.fault(attempt) {
                 None => return self.deliver(turn, &step).map(|()| Ok(step.reply)),
                 Some(Fault::Crash) => self.pipe.crash(),
@@ -217,11 +235,12 @@ impl Session {
         }
     }
 
-    fn call_tool(&mut self, turn: &mut Turn, name: String, input: ToolInput) -> Result<String, Stop> {
+    fn call_tool(&mut self, turn: &mut Turn, call: ToolCall) -> Result<String, Stop> {
+        let name = call.tool_name.clone();
         if !self.flags.offers_tool(&name) {
             return Ok(tools::error_result(format_args!("No such tool available: {name}.")));
         }
-        let refusal = match tools::authorize(&mut self.pipe, &name, input) {
+        let refusal = match tools::authorize(&mut self.pipe, call) {
             Ok(Permission::Allow { updated_input }) => {
                 return tools::run(&mut self.pipe, self.flags.session(), &name, &updated_input);
             }
@@ -235,9 +254,6 @@ impl Session {
 
     /// The CLI reports an API failure as a made-up assistant message.
     fn report(&mut self, failure: &Failure) -> anyhow::Result<()> {
-        if let Some(rate_limit_info) = failure.usage_limit {
-            self.pipe.send(Output::RateLimitEvent { rate_limit_info });
-        }
         self.say(
             Block::Text { text: failure.text.clone() },
             Tokens { input: 0, output: 0 },
@@ -262,6 +278,8 @@ impl Session {
         let output = tokens.output as f64 * USD_PER_MILLION_OUTPUT_TOKENS;
         let cost = Usd((input + output) / 1e6);
         self.spent += cost;
+        *turn.result.usage.input_tokens.get_or_insert(0) += tokens.input;
+        *turn.result.usage.output_tokens.get_or_insert(0) += tokens.output;
         let usage = turn.result.model_usage_since_last_result.entry(self.flags.model.clone());
         usage.or_insert(ModelUsage { cost: Usd::default() }).cost += cost;
     }
@@ -277,6 +295,6 @@ fn block_of(reply: &Reply, text: String) -> Block {
 fn text_of(block: Block) -> Option<String> {
     match block {
         Block::Text { text } => Some(text),
-        Block::Other => None,
+        Block::ToolResult { .. } | Block::Other => None,
     }
 }

@@ -20,10 +20,10 @@ const NEEDS_NO_PERMISSION: [&str; 3] = ["Read", "Glob", "Grep"];
 const MOST_OUTPUT_BYTES: u64 = 256 * 1024;
 
 /// Asks the hook and then, for a tool that can change things, for permission. No answer is a denial.
-pub fn authorize(pipe: &mut Pipe, name: &str, input: ToolInput) -> Result<Permission, Stop> {
+pub fn authorize(pipe: &mut Pipe, call: ToolCall) -> Result<Permission, Stop> {
+let (name, input) = (&*call.tool_name.clone(), call.tool_input.clone());
     let unanswered = || Permission::Deny { message: format!("Nobody was there to allow {name}.") };
     if pipe.is_hooked() {
-        let call = ToolCall { tool_name: name.to_owned(), tool_input: input.clone() };
         match pipe.ask(Question::HookCallback { input: call })? {
             Some(Decision::Hook { hook_specific_output: None }) => {}
             Some(Decision::Hook { hook_specific_output: Some(denial) }) => {

@@ -2,14 +2,16 @@
 
 use jiff::Timestamp;
 use maestro_config::GroupReplies;
-use maestro_protocols::message::{Audience, Inbound, Receipt};
-use maestro_protocols::{Address, Channel, Identity, MessageKey, Trace};
+use maestro_protocols::message::{Audience, Enclosures, Inbound, Quote, Receipt};
+use maestro_protocols::{Address, Channel, Identity, MessageKey, Trace, abridge};
 use serde_json::Value;
-use teloxide_core::types::{Me, MediaKind, Message, MessageKind, Update, UpdateKind};
+use teloxide_core::types::{Me, MediaKind, Message, MessageKind, MessageOrigin, Update, UpdateKind};
 
 /// The fields without which a message cannot be answered.
 const ESSENTIALS: [&str; 8] =
     ["message_id", "message_thread_id", "is_topic_message", "date", "chat", "from", "sender_chat", "text"];
+
+const QUOTE_BYTES: usize = 4096;
 
 /// `None` for what is not a person speaking to the agent.
 pub fn translate(update: Update, me: &Me, groups: GroupReplies) -> Option<Inbound> {
@@ -47,7 +49,11 @@ pub fn translate(update: Update, me: &Me, groups: GroupReplies) -> Option<Inboun
         from: Identity { channel: Channel::Telegram, account: sender.id.to_string() },
         display_name: sender.full_name(),
         text,
-        has_attachment: !matches!(content.media_kind, MediaKind::Text(_)),
+        enclosures: Enclosures {
+            has_attachment: !matches!(content.media_kind, MediaKind::Text(_)),
+            forwarded_from: content.forward_origin.as_ref().map(name_of),
+            quote: quote_in(&message, me),
+        },
         sent_at: Timestamp::from_second(message.date.timestamp()).unwrap_or(now),
         trace: Trace::begin(),
     })
@@ -61,19 +67,52 @@ pub fn message_id(key: &MessageKey) -> Option<i32> {
     key.0.split_once(':')?.1.parse().ok()
 }
 
+fn name_of(origin: &MessageOrigin) -> String {
+    match origin {
+        MessageOrigin::User { sender_user, .. } => sender_user.full_name(),
+        MessageOrigin::HiddenUser { sender_user_name, .. } => sender_user_name.clone(),
+        MessageOrigin::Chat { sender_chat: chat, .. } | MessageOrigin::Channel { chat, .. } => {
+            chat.title().unwrap_or("a chat").into()
+        }
+    }
+}
+
+fn quote_in(message: &Message, me: &Me) -> Option<Quote> {
+    let quoted = message.reply_to_message()?;
+    let text = message.quote().map(|part| part.text.as_str()).or(quoted.text()).or(quoted.caption())?;
+    let (author, origin) = (quoted.from.as_ref()?, quoted.forward_origin());
+    let is_familiar =
+        author.id == me.id || message.from.as_ref().is_some_and(|sender| sender.id == author.id);
+    let name = if author.id == me.id { "you".into() } else { author.full_name() };
+    Some(Quote {
+        author: origin.map_or(name, name_of),
+        text: abridge(text, QUOTE_BYTES),
+        is_foreign: origin.is_some() || !is_familiar,
+    })
+}
+
 /// teloxide rejects a whole message for one part that is newer than it is. The text is still worth answering.
 fn salvage(update: &Value) -> Option<Message> {
     let mut message = update.get("message")?.as_object()?.clone();
     let caption = message.remove("caption");
     message.entry("text").or_insert(caption.unwrap_or("".into()));
     message.retain(|field, _| ESSENTIALS.contains(&field.as_str()));
+    if update["message"].get("forward_origin").is_some() {
+        message.insert(
+            "forward_origin".into(),
+            serde_json::json!({ "type": "hidden_user", "date": 0, "sender_user_name": "someone" }),
+        );
+    }
     // Its types can be read from text only.
     serde_json::from_str(&Value::Object(message).to_string()).ok()
 }
 
-/// Turns `/status@this_bot` into `/status`. A command for another bot gives `None`.
+/// Turns `/status@this_bot` and `@this_bot /status` into `/status`. A command for another bot gives `None`.
 fn unaddress(text: &str, username: &str) -> Option<String> {
     let (word, rest) = text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()));
+    if mentions(word, username) && rest.trim_start().starts_with('/') {
+        return Some(rest.trim_start().into());
+    }
     let is_name = |name: &str| !name.is_empty() && name.chars().all(is_name_character);
     match word.strip_prefix('/').and_then(|command| command.split_once('@')) {
         Some((command, bot)) if is_name(command) && is_name(bot) => {
@@ -108,6 +147,7 @@ mod tests {
         let cases = [
             ("/status@Ava_Bot", Some("/status")),
             ("/ask@ava_bot why\nnot", Some("/ask why\nnot")),
+            ("@ava_bot /stop", Some("/stop")),
             ("/status@other_bot", None),
             ("/home/me@host/file", Some("/home/me@host/file")),
             ("mail a@b", Some("mail a@b")),

@@ -9,9 +9,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Result;
-use maestro_config::Config;
+use maestro_config::{Config, Snapshot};
 use maestro_protocols::message::{Activity, ChannelRequest, ChannelRules, Pace, SendError};
-use maestro_protocols::{Code, Problem};
+use maestro_protocols::{Channel, Code, Problem};
 use maestro_runtime::store::Store;
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle};
 use secrecy::ExposeSecret;
@@ -39,7 +39,13 @@ pub struct Telegram {
 
 impl Telegram {
     pub fn spec(handle: &Handle<ChannelRequest>, config: Config, store: Store) -> ChildSpec {
-        ChildSpec::from_parts("telegram", handle, (config, store), Self::start)
+        ChildSpec::from_parts("telegram", handle, (config.clone(), store), Self::start)
+            .when(move || config.is_on(Channel::Telegram))
+    }
+
+    pub fn is_affected(before: &Snapshot, after: &Snapshot) -> bool {
+        before.settings.channels.telegram != after.settings.channels.telegram
+            || !before.secrets.agree_on(&after.secrets, TOKEN)
     }
 
     fn start((config, store): (Config, Store)) -> Result<Self> {
@@ -64,7 +70,7 @@ impl Actor for Telegram {
     type Request = ChannelRequest;
     type Event = Infallible;
 
-    fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
+    fn begin(&mut self, cx: &mut Context<Self>) -> Result<()> {
         if let Some(poller) = self.poller.take() {
             cx.run(poller.run(cx.report()));
         }
@@ -92,6 +98,6 @@ impl Actor for Telegram {
 }
 
 fn bad_token(how: &str) -> Problem {
-    let remedy = format!("Put the token from @BotFather in .env as {TOKEN}, and restart maestro");
+    let remedy = format!("Put the token from @BotFather in .env as {TOKEN}");
     Problem::new(Code::ChannelUnavailable, format!("Telegram is off: {TOKEN} {how}"), remedy)
 }

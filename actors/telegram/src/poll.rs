@@ -10,11 +10,12 @@ use maestro_protocols::{Code, Problem};
 use maestro_runtime::clock::{self, Backoff};
 use maestro_runtime::store::{Batch, Store};
 use maestro_runtime::supervision::Reporter;
+use maestro_runtime::telemetry;
 use teloxide_core::prelude::*;
 use teloxide_core::types::{AllowedUpdate, Me, Update};
 use teloxide_core::{ApiError, RequestError};
 
-use crate::{bad_token, inbound, send};
+use crate::{REQUEST_LIMIT, bad_token, inbound, send};
 
 pub const WAIT_SECONDS: u32 = 25;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(15) };
@@ -35,6 +36,7 @@ impl Poller {
         self.store.sync().await?;
         let (mut me, mut failures) = (None, 0);
         loop {
+            report.promise(Some(3 * REQUEST_LIMIT));
             // After a failure, a poll that returns at once shows soonest that all is well again.
             match self.fetch(&mut me, offset, if failures == 0 { WAIT_SECONDS } else { 0 }, &report).await {
                 Ok((me, updates)) => {
@@ -45,7 +47,9 @@ impl Poller {
                 Err(error) => {
                     failures += 1;
                     report.problem(Some(self.explain(&error)));
-                    clock::sleep_until(Timestamp::now() + self.recover(&error, failures).await).await;
+                    let pause = self.recover(&error, failures).await;
+                    report.promise(Some(pause + REQUEST_LIMIT));
+                    clock::sleep_until(Timestamp::now() + pause).await;
                 }
             }
         }
@@ -80,6 +84,7 @@ impl Poller {
         let mut batch = Batch::of(|batch| batch.put(TELEGRAM_OFFSETS, &self.bot_id, &offset));
         for message in updates.into_iter().filter_map(|update| inbound::translate(update, me, self.groups)) {
             tracing::info!(trace = %message.trace.hex(), from = %message.from, to = %message.conversation, "received");
+            telemetry::record(message.observation());
             batch.append(INBOUND, &message);
         }
         self.store.commit(batch).await?;

@@ -16,7 +16,7 @@ use maestro_protocols::tables::{INBOUND, LAST_DELIVERED, UNREAD};
 use maestro_protocols::{Address, Channel, Code, Identity, MessageKey, Problem, Trace};
 use maestro_runtime::store::{Batch, Store};
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle};
-use maestro_runtime::{Progress, Router};
+use maestro_runtime::{Progress, Router, telemetry};
 use tokio::sync::broadcast;
 
 pub const RULES: ChannelRules = ChannelRules {
@@ -91,10 +91,6 @@ impl Actor for Terminal {
     type Request = ChannelRequest;
     type Event = Infallible;
 
-    fn wake(&mut self, _: &mut Context<Self>) -> Result<()> {
-        Ok(())
-    }
-
     fn request(&mut self, request: ChannelRequest, _: &mut Context<Self>) -> Result<()> {
         match request {
             ChannelRequest::Send(delivery, reply) => {
@@ -142,15 +138,16 @@ async fn say(store: Store, Say { key, chat, text }: Say) -> Result<(), Problem> 
         from: Identity::owner(),
         display_name: String::new(),
         text,
-        has_attachment: false,
+        enclosures: Default::default(),
         sent_at: now,
         trace,
     };
+    telemetry::record(message.observation());
     Ok(store.commit(Batch::of(|batch| batch.append(INBOUND, &message))).await?)
 }
 
 fn key_of(route: &Route) -> MessageKey {
-    route.answers.as_ref().map_or_else(MessageKey::random, |receipt| receipt.key.clone())
+    route.answers.as_ref().map_or_else(|| MessageKey(route.trace.hex()), |receipt| receipt.key.clone())
 }
 
 fn answer(key: MessageKey, delivery: Delivery) -> Answer {

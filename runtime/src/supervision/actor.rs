@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use maestro_protocols::Reply;
 use parking_lot::Mutex;
 use ractor::{ActorCell, ActorProcessingErr, ActorRef};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::Instrument;
 
@@ -30,9 +30,16 @@ pub trait Actor: Send + Sized + 'static {
     /// What its own tasks report.
     type Event: Send + 'static;
 
+    /// Called once, before the first wake, to set alarms and start tasks.
+    fn begin(&mut self, _cx: &mut Context<Self>) -> Result<()> {
+        Ok(())
+    }
+
     /// Looks at what is stored and what is due, and acts on it. Called once at the start, on an
     /// [`Alarm`] or a timer, and when the actor is asked to stop. Extra calls must do no harm.
-    fn wake(&mut self, cx: &mut Context<Self>) -> Result<()>;
+    fn wake(&mut self, _cx: &mut Context<Self>) -> Result<()> {
+        Ok(())
+    }
 
     fn request(&mut self, _request: Self::Request, _cx: &mut Context<Self>) -> Result<()> {
         Ok(())
@@ -54,6 +61,7 @@ enum Signal<E> {
     Alarm,
     Timer,
     Stop,
+    Panic,
     TaskFailed(anyhow::Error),
 }
 
@@ -121,6 +129,17 @@ impl<A: Actor> Context<A> {
                 let _ = myself.cast(Signal::Alarm);
             }
         }))
+    }
+
+    /// Wakes the actor whenever the watched value is replaced.
+    pub fn wake_on<T: Send + Sync + 'static>(&mut self, mut changes: watch::Receiver<T>) {
+        let alarm = self.alarm();
+        self.run(async move {
+            while changes.changed().await.is_ok() {
+                alarm.ring();
+            }
+            Ok(())
+        });
     }
 
     /// Wakes the actor no later than `deadline`. Only the earliest deadline is kept, so every wake
@@ -216,11 +235,14 @@ impl<A: Actor> ractor::Actor for Host<A> {
             dismissed: false,
             life,
         };
-        let woken = actor.wake(&mut cx);
+        cx.life.node.set_busy(true);
+        let woken = actor.begin(&mut cx).and_then(|()| actor.wake(&mut cx));
         let mut hosted = self.hosted.lock();
         let (actor, cx) = hosted.insert((actor, cx));
         settle(woken, actor, cx)?;
         cx.life.node.set_running(myself.get_cell());
+        let target = myself.clone();
+        cx.life.node.set_provocation(move || drop(target.cast(Signal::Panic)));
         self.handle.attach(move || drop(myself.cast(Signal::Request)));
         Ok(())
     }
@@ -237,6 +259,7 @@ impl<A: Actor> ractor::Actor for Host<A> {
         }
         let mut hosted = self.hosted.lock();
         let (actor, cx) = hosted.as_mut().expect("set in pre_start");
+        cx.life.node.set_busy(true);
         let handled = match signal {
             Signal::Request => self.handle.take().map_or(Ok(()), |request| actor.request(request, cx)),
             Signal::Event(event, _room) => actor.event(event, cx),
@@ -252,6 +275,7 @@ impl<A: Actor> ractor::Actor for Host<A> {
                 (cx.stopping, cx.dismissed) = (true, true);
                 actor.wake(cx)
             }
+            Signal::Panic => panic!("asked to panic"),
             Signal::TaskFailed(error) => Err(error),
         };
         settle(handled, actor, cx)
@@ -259,6 +283,7 @@ impl<A: Actor> ractor::Actor for Host<A> {
 }
 
 fn settle<A: Actor>(handled: Result<()>, actor: &A, cx: &Context<A>) -> Result<(), ActorProcessingErr> {
+    cx.life.node.set_busy(false);
     if let Err(reason) = handled.map_err(|error| format!("{error:#}")) {
         if cx.dismissed {
             tracing::warn!(actor = %cx.life.node.name, "failed while stopping: {reason}");

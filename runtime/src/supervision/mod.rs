@@ -11,5 +11,5 @@ pub use actor::{Actor, Alarm, Context, Events};
 pub use children::{ChildError, Children};
 pub use handle::{CallError, Handle, MAILBOX_LIMIT};
 pub use maestro_protocols::tree::Strategy;
-pub use node::{Reporter, Tree};
+pub use node::{Pulse, Reporter, Tree};
 pub use spec::{Budget, ChildSpec, Restart, Shutdown, Supervisor};

@@ -1,13 +1,14 @@
 //! What can be seen of each actor. It is kept outside the actors, so a stuck one hides nothing.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use maestro_protocols::tree::{ActorState, ActorView, Failure, Strategy};
 use maestro_protocols::{Code, Problem};
 use parking_lot::Mutex;
 use ractor::ActorCell;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{OwnedMutexGuard, watch};
 
 use super::Children;
 
@@ -24,6 +25,8 @@ struct Status {
     state: ActorState,
     starts: u32,
     last_failure: Option<Failure>,
+    /// Why the present instance is being killed.
+    verdict: Option<String>,
     supervisor: Option<Children>,
     children: Vec<Arc<Node>>,
     instance: Instance,
@@ -36,8 +39,17 @@ struct Instance {
     started_at: Option<Timestamp>,
     activity: Option<String>,
     process: Option<u32>,
-    problem: Option<Problem>,
+    problems: Vec<Problem>,
+    notes: Vec<String>,
+    provoke: Option<Box<dyn Fn() + Send>>,
+    /// Since when it has been inside one handler.
+    busy_since: Option<Instant>,
+    /// By when it has promised a sign of progress.
+    due: Option<Instant>,
 }
+
+/// Fires when any actor's problems or state change.
+static CHANGES: LazyLock<watch::Sender<()>> = LazyLock::new(|| watch::Sender::new(()));
 
 /// Held by an instance, its tasks and its descendants. The next instance starts only when every
 /// holder is gone, so it never meets its predecessor's open files, requests or processes.
@@ -87,6 +99,19 @@ impl Node {
 
     pub fn set_state(&self, state: ActorState) {
         self.status.lock().state = state;
+        CHANGES.send_replace(());
+    }
+
+    pub fn set_provocation(&self, provoke: impl Fn() + Send + 'static) {
+        self.status.lock().instance.provoke = Some(Box::new(provoke));
+    }
+
+    pub fn set_busy(&self, is_busy: bool) {
+        self.status.lock().instance.busy_since = is_busy.then(Instant::now);
+    }
+
+    pub fn take_verdict(&self) -> Option<String> {
+        self.status.lock().verdict.take()
     }
 
     pub fn set_failure(&self, reason: String) {
@@ -109,7 +134,8 @@ impl Node {
             last_failure: status.last_failure.clone(),
             activity: status.instance.activity.clone(),
             process: status.instance.process,
-            problem: status.instance.problem.clone(),
+            problems: status.instance.problems.clone(),
+            notes: status.instance.notes.clone(),
             children: status
                 .children
                 .iter()
@@ -133,15 +159,40 @@ impl Reporter {
         self.0.status.lock().instance.process = pid;
     }
 
-    /// Logs a change only, so a lasting fault is said once.
-    pub fn problem(&self, problem: Option<Problem>) {
-        let before = std::mem::replace(&mut self.0.status.lock().instance.problem, problem.clone());
-        match problem {
-            _ if before == problem => {}
-            Some(problem) => tracing::warn!(actor = %self.0.name, "{problem}"),
-            None => tracing::info!(actor = %self.0.name, "recovered"),
-        }
+    pub fn notes(&self, notes: Vec<String>) {
+        self.0.status.lock().instance.notes = notes;
     }
+
+    /// Promises to call this again `within` that time, or be replaced as frozen.
+    pub fn promise(&self, within: Option<Duration>) {
+        self.0.status.lock().instance.due = within.map(|within| Instant::now() + within);
+    }
+
+    /// Replaces its problems. Only a change is logged, so a lasting fault is said once.
+    pub fn problem(&self, problems: impl IntoIterator<Item = Problem>) {
+        let now: Vec<_> = problems.into_iter().collect();
+        let before = std::mem::replace(&mut self.0.status.lock().instance.problems, now.clone());
+        if before == now {
+            return;
+        }
+        now.iter()
+            .filter(|problem| !before.contains(problem))
+            .for_each(|problem| tracing::warn!(actor = %self.0.name, "{problem}"));
+        if now.is_empty() {
+            tracing::info!(actor = %self.0.name, "recovered");
+        }
+        CHANGES.send_replace(());
+    }
+}
+
+/// What a watchdog needs to know of one running actor.
+pub struct Pulse {
+    pub path: String,
+    /// How long it has been inside one handler.
+    pub busy_for: Duration,
+    /// Whether it has promised progress, and if so, whether that is overdue.
+    pub is_overdue: Option<bool>,
+    pub process: Option<u32>,
 }
 
 /// A live view of a supervisor and all below it.
@@ -153,13 +204,71 @@ impl Tree {
         self.0.view(self.0.name.clone())
     }
 
+    /// Fires when what [`Self::view`] says of any problem may have changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        CHANGES.subscribe()
+    }
+
+    pub fn pulses(&self) -> Vec<Pulse> {
+        let pulse = |(path, node): (String, Arc<Node>)| {
+            let instance = &node.status.lock().instance;
+            Pulse {
+                path,
+                busy_for: instance.busy_since.map(|since| since.elapsed()).unwrap_or_default(),
+                is_overdue: instance.due.map(|due| due < Instant::now()),
+                process: instance.process,
+            }
+        };
+        self.nodes().into_iter().map(pulse).collect()
+    }
+
     /// Ends an actor as a crash would. Returns its whole path.
     pub fn kill(&self, actor: &str) -> Result<String, Problem> {
+        self.strike(actor, |_, cell| cell.kill())
+    }
+
+    pub fn kill_for(&self, actor: &str, reason: &str) -> Result<String, Problem> {
+        self.strike(actor, |status, cell| {
+            status.verdict = Some(reason.into());
+            cell.kill();
+        })
+    }
+
+    /// Makes a worker's handler panic. A supervisor runs no code but ours, and is killed instead.
+    pub fn panic(&self, actor: &str) -> Result<String, Problem> {
+        self.strike(actor, |status, cell| {
+            status.instance.provoke.as_ref().map_or_else(|| cell.kill(), |provoke| provoke())
+        })
+    }
+
+    /// Shows a failure of something that an actor runs, which the actor itself survives.
+    pub fn blame(&self, actor: &str, reason: &str) {
+        self.find(actor).into_iter().for_each(|(_, node)| node.set_failure(reason.into()));
+    }
+
+    fn strike(&self, actor: &str, blow: impl FnOnce(&mut Status, ActorCell)) -> Result<String, Problem> {
         let (path, node) = self.find(actor)?;
-        let cell = node.status.lock().instance.cell.clone();
+        let mut status = node.status.lock();
         let not_running = || Problem::new(Code::WrongState, format!("`{path}` is not running"), SEE_TREE);
-        cell.ok_or_else(not_running)?.kill();
+        let cell = status.instance.cell.clone().ok_or_else(not_running)?;
+        blow(&mut status, cell);
         Ok(path)
+    }
+
+    /// Every node with its path, parents first.
+    fn nodes(&self) -> Vec<(String, Arc<Node>)> {
+        let (mut nodes, mut next) = (vec![(self.0.name.clone(), self.0.clone())], 0);
+        while let Some((path, node)) = nodes.get(next).cloned() {
+            nodes.extend(
+                node.status
+                    .lock()
+                    .children
+                    .iter()
+                    .map(|child| (format!("{path}/{}", child.name), child.clone())),
+            );
+            next += 1;
+        }
+        nodes
     }
 
     /// Has an actor's supervisor restart it. Returns its whole path and the wait for the outcome.
@@ -178,17 +287,9 @@ impl Tree {
 
     /// Finds the actor whose path is `actor`, or else the only one whose path ends in it.
     fn find(&self, actor: &str) -> Result<(String, Arc<Node>), Problem> {
-        let ending = format!("/{}", actor.trim_matches('/'));
-        let (mut unvisited, mut found) = (vec![(format!("/{}", self.0.name), self.0.clone())], Vec::new());
-        while let Some((path, node)) = unvisited.pop() {
-            let children = node.status.lock().children.clone();
-            unvisited.extend(children.into_iter().map(|child| (format!("{path}/{}", child.name), child)));
-            if path == ending {
-                return Ok((path[1..].to_owned(), node));
-            } else if path.ends_with(&ending) {
-                found.push((path[1..].to_owned(), node));
-            }
-        }
+        let (name, mut found) = (actor.trim_matches('/'), self.nodes());
+        let is_whole = found.iter().any(|(path, _)| path == name);
+        found.retain(|(path, _)| if is_whole { path == name } else { path.ends_with(&format!("/{name}")) });
         if found.len() > 1 {
             let paths: Vec<_> = found.into_iter().map(|(path, _)| path).collect();
             let remedy = format!("Name one of {}", paths.join(", "));

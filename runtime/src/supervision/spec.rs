@@ -68,6 +68,7 @@ pub struct ChildSpec {
     pub(super) node: Arc<Node>,
     pub(super) restart: Restart,
     pub(super) shutdown: Shutdown,
+    pub(super) is_wanted: Arc<dyn Fn() -> bool + Send + Sync>,
     pub(super) spawn: Arc<Spawn>,
 }
 
@@ -87,6 +88,7 @@ impl ChildSpec {
             node: Node::new(name.into(), None),
             restart: Restart::Permanent,
             shutdown: Shutdown::Within(Duration::from_secs(5)),
+            is_wanted: Arc::new(|| true),
             spawn: Arc::new(move |life, supervisor| {
                 let (starting, handle) = (start(), handle.clone());
                 async move { actor::spawn(starting.await?, handle, life, supervisor).await }.boxed()
@@ -109,6 +111,11 @@ impl ChildSpec {
             let parts = parts.clone();
             async move { start(parts) }
         })
+    }
+
+    /// Asked before each start. A child that is not wanted stays stopped, and out of the tree's view.
+    pub fn when(self, is_wanted: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { is_wanted: Arc::new(is_wanted), ..self }
     }
 
     pub fn restart(self, restart: Restart) -> Self {
@@ -197,6 +204,7 @@ impl From<Supervisor> for ChildSpec {
             node: plan.node.clone(),
             restart: Restart::Permanent,
             shutdown: Shutdown::Patiently,
+            is_wanted: Arc::new(|| true),
             spawn: Arc::new(move |life, parent| supervisor::spawn(plan.clone(), life, Some(parent)).boxed()),
         }
     }

@@ -8,6 +8,9 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use futures::FutureExt;
 use futures::future::join_all;
+use jiff::Timestamp;
+use maestro_protocols::Trace;
+use maestro_protocols::observation::{Observation, Step};
 use maestro_protocols::tree::ActorState;
 use ractor::{ActorCell, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio::sync::Mutex;
@@ -18,6 +21,7 @@ use super::children::Order;
 use super::node::Life;
 use super::spec::Instance;
 use super::{Budget, ChildError, ChildSpec, Restart, Shutdown, Strategy, Supervisor};
+use crate::telemetry;
 
 struct Child {
     spec: ChildSpec,
@@ -113,6 +117,10 @@ impl Supervision {
 
     async fn start(&mut self, index: usize, myself: &ActorCell) -> Result<(), String> {
         self.publish();
+        if !(self.children[index].spec.is_wanted)() {
+            self.children[index].stop().await;
+            return Ok(());
+        }
         let spec = &self.children[index].spec;
         let life = spec.node.begin_life(Some(self.life.clone())).await;
         let spawned =
@@ -169,7 +177,10 @@ impl Supervision {
             Restart::Temporary => false,
         };
         let (supervisor, actor) = (&self.plan.node.name, &child.spec.node.name);
-        if let Some(reason) = failure.or(restart.then(|| "exited".into())) {
+        if let Some(reason) = child.spec.node.take_verdict().or(failure).or(restart.then(|| "exited".into()))
+        {
+            let step = Step::Restart { actor: actor.clone(), reason: reason.clone() };
+            telemetry::record(Observation::since(Timestamp::now(), Trace::begin(), step));
             tracing::warn!(%supervisor, %actor, "actor went down: {reason}");
             child.spec.node.set_failure(reason);
         }
@@ -256,7 +267,8 @@ impl Supervision {
     }
 
     fn publish(&self) {
-        let nodes = self.children.iter().map(|child| child.spec.node.clone()).collect();
+        let shown = self.children.iter().filter(|child| child.is_running() || (child.spec.is_wanted)());
+        let nodes = shown.map(|child| child.spec.node.clone()).collect();
         self.plan.node.set_children(nodes, &self.plan.children);
     }
 

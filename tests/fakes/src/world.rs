@@ -80,6 +80,10 @@ impl World {
         };
         world.set("contacts", format!("[{}]", people.map(contact).collect::<Vec<_>>().join(", ")));
         world.set("channels.telegram.api_url", format!("{:?}", world.telegram.url()));
+        // Out of the way of scenarios that count what Telegram is sent.
+        world.set("alerts.to", r#"["terminal:alerts"]"#);
+        // Tests share a small machine, and a turn must not wait for it to calm down.
+        world.set("governor.max_load_per_core", 1000).set("governor.min_free_memory_mb", 0);
         match engine {
             Engine::Rehearsal => world.set("engine.kind", r#""rehearsal""#),
             Engine::Claude => world.set("engine.program", format!("{:?}", claude())),

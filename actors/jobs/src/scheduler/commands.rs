@@ -26,7 +26,7 @@ impl Scheduler {
                 break;
             }
             batch.delete(JOB_COMMANDS, &position);
-            touched.insert(self.carry_out(command, &mut batch)?);
+            touched.extend(self.carry_out(command, &mut batch)?);
             if stands_alone {
                 break;
             }
@@ -37,28 +37,43 @@ impl Scheduler {
                 self.find_next(&conversation)?;
             }
             // Someone who writes again may have mended what their conversation was waiting out.
-            self.next
-                .entry(conversation)
-                .and_modify(|next| (next.not_before, next.explained) = (Timestamp::MIN, false));
+            self.next.entry(conversation).and_modify(|next| {
+                (next.not_before, next.explained) = (Timestamp::MIN, false);
+                next.candidate.last_asked_at = Timestamp::now();
+            });
         }
         Ok(self.jobs.store.len(JOB_COMMANDS)? > 0)
     }
 
-    fn carry_out(&mut self, command: JobCommand, batch: &mut Batch) -> Result<Address> {
+    /// Returns the conversation whose next job may have changed.
+    fn carry_out(&mut self, command: JobCommand, batch: &mut Batch) -> Result<Option<Address>> {
         match command {
             JobCommand::Submit(assignment) => {
                 let epoch = self.conversation(&assignment.route.to)?.epoch;
                 self.last_id.0 += 1;
                 let job = lifecycle::create(self.last_id, assignment, epoch, Timestamp::now());
                 ledger::save(&job, None, batch);
-                Ok(job.assignment.route.to)
+                Ok(Some(job.assignment.route.to))
             }
             JobCommand::StartAfresh(route) => {
                 let mut conversation = self.conversation(&route.to)?;
                 conversation.epoch += 1;
                 batch.put(CONVERSATIONS, &route.to, &conversation);
                 batch.append(OUTBOUND, &route.say("Your next message starts a fresh conversation."));
-                Ok(route.to)
+                Ok(Some(route.to))
+            }
+            JobCommand::Reconsider => Ok(None),
+            JobCommand::List(route) => {
+                batch.append(OUTBOUND, &route.say(operations::digest(&self.jobs.store)?));
+                Ok(None)
+            }
+            JobCommand::Retry(route, id) => {
+                let answer = self.retry_by_hand(id)?.map_or_else(
+                    |problem| route.explain(problem),
+                    |_| route.say(format!("Job {id} is queued.")),
+                );
+                batch.append(OUTBOUND, &answer);
+                Ok(None)
             }
             JobCommand::Stop(route, level) => {
                 let answer = match self.stop(&route, level, batch)? {
@@ -67,7 +82,7 @@ impl Scheduler {
                     count => format!("Stopped, and dropped {count} unanswered messages."),
                 };
                 batch.append(OUTBOUND, &route.say(answer));
-                Ok(route.to)
+                Ok(Some(route.to))
             }
         }
     }

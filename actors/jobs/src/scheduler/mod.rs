@@ -1,14 +1,18 @@
 //! The actor that owns every job. Each conversation runs one job at a time, in the order of arrival.
 
+mod admission;
 mod commands;
 mod turns;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use jiff::Timestamp;
-use maestro_protocols::admission::{Candidate, Review, Verdict};
-use maestro_protocols::job::{Job, JobState, Priority};
+use maestro_config::Snapshot;
+use maestro_protocols::admission::Verdict;
+use maestro_protocols::frame::Mode;
+use maestro_protocols::job::{Job, JobState};
 use maestro_protocols::operations::{CancelJob, RetryJob};
 use maestro_protocols::tables::{JOB_COMMANDS, JOBS, QUEUED_JOBS, RUNNING_JOBS};
 use maestro_protocols::{Address, JobId};
@@ -16,6 +20,7 @@ use maestro_runtime::Outcome;
 use maestro_runtime::supervision::{Actor, Children, Context};
 use tokio::sync::oneshot;
 
+use self::admission::Next;
 use crate::turn::{Ending, Report};
 use crate::warm::Warm;
 use crate::{Jobs, ledger, session};
@@ -31,17 +36,9 @@ pub enum Event {
     TurnEnded(Address, Box<Report>),
 }
 
-/// The next job of a conversation that is running none.
-struct Next {
-    job: JobId,
-    priority: Priority,
-    not_before: Timestamp,
-    /// Whether everyone in this conversation who should hear about a delay has heard.
-    explained: bool,
-}
-
 struct Running {
     job: JobId,
+    is_principals: bool,
     since: Timestamp,
     halt: Option<oneshot::Sender<Ending>>,
 }
@@ -68,7 +65,9 @@ pub struct Scheduler {
     running: HashMap<Address, Running>,
     last_id: JobId,
     reviewing: Reviewing,
-    has_looked_for_engine: bool,
+    /// The configuration under which the engine was last looked for.
+    engine: Option<Snapshot>,
+    last_answer_at: Timestamp,
     drain_until: Option<Timestamp>,
 }
 
@@ -84,7 +83,8 @@ impl Scheduler {
             running: HashMap::new(),
             last_id: ledger::last_id(&store)?,
             reviewing: Reviewing::No,
-            has_looked_for_engine: false,
+            engine: None,
+            last_answer_at: Timestamp::MIN,
             drain_until: None,
         };
         for (id, ()) in store.first(RUNNING_JOBS, usize::MAX)? {
@@ -96,8 +96,6 @@ impl Scheduler {
         for conversation in store.groups(QUEUED_JOBS)? {
             scheduler.find_next(&conversation)?;
         }
-        // A restart is the usual remedy for whatever they were waiting out.
-        scheduler.next.values_mut().for_each(|next| next.not_before = Timestamp::MIN);
         Ok(scheduler)
     }
 
@@ -105,67 +103,48 @@ impl Scheduler {
         self.jobs.store.get(JOBS, &id)?.with_context(|| format!("job {id} is in an index but is not stored"))
     }
 
-    fn find_next(&mut self, conversation: &Address) -> Result<()> {
-        self.next.remove(conversation);
-        if !self.running.contains_key(conversation)
-            && let Some((id, ())) = self.jobs.store.first_in(QUEUED_JOBS, conversation, 1)?.pop()
-            && let Job { state: JobState::Queued { not_before }, assignment, .. } = self.job(id)?
+    /// A restart or a changed configuration is the usual remedy for whatever jobs are waiting out.
+    fn look_for_engine(&mut self, cx: &mut Context<Self>) {
+        let snapshot = self.jobs.config.snapshot();
+        if self.engine.replace(snapshot.clone()).is_none_or(|before| !snapshot.starts_sessions_like(&before))
         {
-            self.next.insert(
-                conversation.clone(),
-                Next { job: id, priority: assignment.priority, not_before, explained: false },
-            );
+            cx.report().problem(session::find_engine(&self.jobs).err());
+            self.next.values_mut().for_each(|next| next.not_before = Timestamp::MIN);
         }
-        Ok(())
     }
 
     /// Follows every change: closes idle sessions, and asks the governor about the jobs that are ready.
-    fn proceed(&mut self, cx: &mut Context<Self>) {
+    fn proceed(&mut self, cx: &mut Context<Self>) -> Result<()> {
         let now = Timestamp::now();
-        cx.report().activity(format!("{} running, {} next in line", self.running.len(), self.next.len()));
+        self.show(cx);
+        if self.jobs.config.home.is_halted() {
+            self.running.values_mut().for_each(|running| running.halt(Ending::Halted));
+        }
         if cx.is_stopping() {
             return self.drain(now, cx);
         }
         let waits = self.next.values().map(|next| next.not_before).filter(|&time| time > now);
         waits.chain(self.warm.cool(now)).min().into_iter().for_each(|time| cx.wake_by(time));
-        if self.reviewing != Reviewing::No {
-            self.reviewing = Reviewing::Outdated;
-            return;
-        }
-        let ready = self.next.iter().filter(|(_, next)| next.not_before <= now);
-        let candidates: Vec<_> = ready
-            .map(|(to, next)| Candidate { job: next.job, priority: next.priority, channel: to.channel })
-            .collect();
-        if !candidates.is_empty() {
-            self.reviewing = Reviewing::Yes;
-            let verdicts =
-                self.jobs.governor.call(|reply| Review { running: self.running.len(), candidates, reply });
-            cx.expect(async { Ok(Event::Reviewed(verdicts.await.ok())) });
-        }
-    }
-
-    fn obey(&mut self, verdicts: Vec<(JobId, Verdict)>, cx: &mut Context<Self>) -> Result<()> {
-        let mut still_next: HashMap<_, _> =
-            self.next.iter().map(|(to, next)| (next.job, to.clone())).collect();
-        for (job, verdict) in verdicts {
-            match (still_next.remove(&job), verdict) {
-                (Some(_), Verdict::Admit(allowance)) => self.begin(job, allowance, cx)?,
-                (Some(conversation), Verdict::Defer { why, until }) => {
-                    self.explain_delay(&conversation, &why)?;
-                    cx.wake_by(until);
-                }
-                (None, _) | (_, Verdict::Queue) => {}
-            }
-        }
-        cx.report().activity(format!("{} running, {} next in line", self.running.len(), self.next.len()));
+        self.ask_governor(now, cx);
         Ok(())
     }
 
-    fn drain(&mut self, now: Timestamp, cx: &mut Context<Self>) {
-        match *self.drain_until.get_or_insert(now + self.jobs.drain) {
-            until if until > now => cx.wake_by(until),
-            _ => self.running.values_mut().for_each(|running| running.halt(Ending::Suspended)),
+    fn show(&self, cx: &mut Context<Self>) {
+        cx.report().activity(format!("{} running, {} next in line", self.running.len(), self.next.len()));
+        cx.report().notes(self.reasons());
+    }
+
+    fn drain(&mut self, now: Timestamp, cx: &mut Context<Self>) -> Result<()> {
+        // An on-demand daemon is stopped because someone is waiting to take its place.
+        let config = &self.jobs.config;
+        let grace = if config.mode == Mode::Agent { config.settings().jobs.drain } else { Duration::ZERO };
+        let until = *self.drain_until.get_or_insert(now + grace);
+        ensure!(now < until + session::TIME_TO_STOP, "its sessions did not stop in time");
+        if now >= until {
+            self.running.values_mut().for_each(|running| running.halt(Ending::Suspended));
         }
+        cx.wake_by(if now < until { until } else { until + session::TIME_TO_STOP });
+        Ok(())
     }
 }
 
@@ -173,16 +152,18 @@ impl Actor for Scheduler {
     type Request = Request;
     type Event = Event;
 
+    fn begin(&mut self, cx: &mut Context<Self>) -> Result<()> {
+        self.jobs.store.watch(JOB_COMMANDS, cx.alarm());
+        cx.wake_on(self.jobs.config.changes());
+        Ok(())
+    }
+
     fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
-        if !std::mem::replace(&mut self.has_looked_for_engine, true) {
-            self.jobs.store.watch(JOB_COMMANDS, cx.alarm());
-            cx.report().problem(session::find_engine(&self.jobs).err());
-        }
+        self.look_for_engine(cx);
         if self.take_commands()? {
             cx.alarm().ring();
         }
-        self.proceed(cx);
-        Ok(())
+        self.proceed(cx)
     }
 
     fn request(&mut self, request: Request, cx: &mut Context<Self>) -> Result<()> {
@@ -192,8 +173,7 @@ impl Actor for Scheduler {
         };
         let synced = self.jobs.store.sync();
         cx.answer(reply, async { Ok(synced.await.map(|()| outcome)?) });
-        self.proceed(cx);
-        Ok(())
+        self.proceed(cx)
     }
 
     fn event(&mut self, event: Event, cx: &mut Context<Self>) -> Result<()> {
@@ -205,13 +185,13 @@ impl Actor for Scheduler {
                     self.obey(verdicts.unwrap_or_default(), cx)?;
                 }
                 if is_settled {
+                    self.show(cx);
                     return Ok(());
                 }
             }
             Event::TurnEnded(conversation, report) => self.turn_ended(&conversation, *report, cx)?,
         }
-        self.proceed(cx);
-        Ok(())
+        self.proceed(cx)
     }
 
     fn is_drained(&self) -> bool {

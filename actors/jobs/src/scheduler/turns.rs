@@ -2,12 +2,14 @@
 
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
-use maestro_protocols::admission::Spend;
+use maestro_protocols::admission::{GovernorCommand, Health, Settlement};
 use maestro_protocols::job::{Job, TurnOutcome};
-use maestro_protocols::tables::{CONVERSATIONS, OUTBOUND, QUEUED_JOBS, SPEND};
-use maestro_protocols::{Address, Channel, JobId, Problem, Usd};
+use maestro_protocols::observation::{Observation, Step, TurnStep};
+use maestro_protocols::tables::{CONVERSATIONS, GOVERNOR_COMMANDS, OUTBOUND};
+use maestro_protocols::{Address, JobId, Level, Usd};
 use maestro_runtime::store::Batch;
 use maestro_runtime::supervision::Context;
+use maestro_runtime::telemetry;
 use tokio::sync::oneshot;
 use tracing::Span;
 use uuid::Uuid;
@@ -18,41 +20,45 @@ use crate::session::{Authority, Run};
 use crate::turn::{Ending, Order, Report};
 use crate::{ledger, prompt};
 
-/// As many as there can be commands waiting on the control socket.
-const TERMINAL_WAITERS: usize = 512;
-
 impl Scheduler {
     /// The attempt and its session's id are on the disk before any process hears of them.
-    pub(super) fn begin(&mut self, id: JobId, allowance: Usd, cx: &mut Context<Self>) -> Result<()> {
-        let (store, settings, now) = (&self.jobs.store, self.jobs.config.settings(), Timestamp::now());
+    pub(super) fn begin_turn(
+        &mut self,
+        id: JobId,
+        allowance: Option<Usd>,
+        cx: &mut Context<Self>,
+    ) -> Result<()> {
+        let (store, settings, limits, now) =
+            (&self.jobs.store, self.jobs.config.settings(), self.limits(), Timestamp::now());
         let mut job = self.job(id)?;
         let _span = span_of(&job).entered();
         let address = job.conversation().clone();
         let (mut conversation, mut batch) = (self.conversation(&address)?, Batch::default());
         let session = ledger::update(&mut job, &mut batch, |job| {
-            lifecycle::begin(job, &mut conversation, self.limits(), Uuid::new_v4(), now)
+            lifecycle::begin(job, &mut conversation, limits, Uuid::new_v4(), now)
         });
-        if !session.resume {
-            batch.put(CONVERSATIONS, &address, &conversation);
-        }
+        batch.put(CONVERSATIONS, &address, &conversation);
         let recorded = store.commit(batch);
         tracing::debug!(attempt = job.attempts, session = %session.id, resume = session.resume, "turn begins");
 
         let is_new = conversation.session.is_some_and(|session| session.context_tokens.is_none());
         let recap = if is_new { ledger::recall(store, &address, job.epoch)? } else { Vec::new() };
-        let authority = Authority::of(&job.assignment);
+        let is_principals = job.assignment.authority == Level::Principal;
         let order = Order {
             job: id,
-            texts: prompt::message(&job, &recap, &settings.agent.timezone, now),
-            route: job.assignment.route,
-            authority,
+            attempt: job.attempts,
+            texts: prompt::message(&job, session.id, &recap, &settings.agent.timezone, now),
+            authority: Authority::of(&job.assignment, conversation.tainted_epoch == Some(job.epoch)),
             session,
             time_budget: job.assignment.time_budget,
-            allowance,
+            allowance: allowance
+                .map(|allowance| Usd(allowance.0.min(limits.job_budget.0 - job.setbacks.spent.0))),
+            route: job.assignment.route,
         };
         let ((halt, halted), (session, started)) = (oneshot::channel(), self.warm.engage(&address));
         self.next.remove(&address);
-        self.running.insert(address.clone(), Running { job: id, since: now, halt: Some(halt) });
+        self.running
+            .insert(address.clone(), Running { job: id, is_principals, since: now, halt: Some(halt) });
         cx.expect(async move {
             recorded.await?;
             started.await?;
@@ -65,18 +71,22 @@ impl Scheduler {
     pub(super) fn turn_ended(
         &mut self,
         conversation: &Address,
-        report: Report,
+        mut report: Report,
         cx: &mut Context<Self>,
     ) -> Result<()> {
         let Running { job, since, .. } =
             self.running.remove(conversation).context("a turn ended that never began")?;
-        self.warm.release(conversation, Timestamp::now());
-        match &report.ending {
-            Ending::Answered(_) => cx.report().problem(None),
-            Ending::Unavailable(outage) => cx.report().problem(Some(outage.problem.clone())),
-            _ => {}
+        let (job, now) = (self.job(job)?, Timestamp::now());
+        self.warm.release(conversation, now);
+        if let Ending::Answered(_) = report.ending {
+            self.last_answer_at = now;
+            cx.report().problem(None);
+        } else if report.is_suspect
+            && job.turns.last().is_some_and(|earlier| earlier.ended_at < self.last_answer_at)
+        {
+            report.ending = Ending::Failed;
         }
-        self.conclude(self.job(job)?, since, report)?;
+        self.conclude(job, since, report)?;
         // A cancelled job counts as finished, but is needed until its turn has ended.
         if self.running.values().all(|running| running.halt.is_some()) {
             ledger::forget_oldest(&self.jobs.store)?;
@@ -89,8 +99,8 @@ impl Scheduler {
         let _span = span_of(&job).entered();
         let (store, address, now) = (&self.jobs.store, job.conversation().clone(), Timestamp::now());
         let (mut conversation, mut batch) = (self.conversation(&address)?, Batch::default());
-        let (outcome, cost) = (TurnOutcome::from(&report.ending), report.cost);
-        tracing::info!(%outcome, %cost, detail = report.detail, "turn ended");
+        self.observe(&job, since, &report, conversation.session.as_ref().map(|session| session.id));
+        batch.append(GOVERNOR_COMMANDS, &GovernorCommand::Settle(settlement(&job, &report, now)));
         let news = ledger::update(&mut job, &mut batch, |job| {
             lifecycle::conclude(job, &mut conversation, report, since, self.limits(), now)
         });
@@ -106,9 +116,6 @@ impl Scheduler {
             }
             News::Delay(_) | News::None => {}
         }
-        if cost > Usd(0.0) {
-            batch.append(SPEND, &Spend { at: now, cost });
-        }
         store.write(batch)?;
         self.find_next(&address)?;
         match news {
@@ -117,25 +124,23 @@ impl Scheduler {
         }
     }
 
-    /// A chat is told once. On the terminal each message has its own command waiting, and each is told.
-    pub(super) fn explain_delay(&mut self, conversation: &Address, why: &Problem) -> Result<()> {
-        let Some(next) = self.next.get_mut(conversation).filter(|next| !next.explained) else {
-            return Ok(());
+    fn observe(&self, job: &Job, since: Timestamp, report: &Report, session: Option<Uuid>) {
+        let (outcome, cost) = (TurnOutcome::from(&report.ending), report.cost());
+        tracing::info!(%outcome, %cost, detail = report.detail, "turn ended");
+        let costliest = report.costs.iter().flatten().max_by(|a, b| a.1.0.total_cmp(&b.1.0));
+        let step = TurnStep {
+            job: job.id,
+            attempt: job.attempts,
+            agent: self.jobs.config.settings().agent.name.clone(),
+            session: report.session.or(session),
+            model: costliest.map(|(model, _)| model.clone()),
+            outcome,
+            cost,
+            tokens: report.tokens,
+            prompt: Some(job.assignment.prompt.clone()),
+            reply: if let Ending::Answered(reply) = &report.ending { Some(reply.clone()) } else { None },
         };
-        next.explained = true;
-        let waiting = match conversation.channel {
-            Channel::Terminal => self.jobs.store.last_in(QUEUED_JOBS, conversation, TERMINAL_WAITERS)?,
-            _ => vec![(next.job, ())],
-        };
-        let mut batch = Batch::default();
-        for (id, ()) in waiting {
-            let mut job = self.job(id)?;
-            if !job.setbacks.explained {
-                ledger::update(&mut job, &mut batch, |job| job.setbacks.explained = true);
-                batch.append(OUTBOUND, &job.assignment.route.explain(delay_notice(&job, why)));
-            }
-        }
-        Ok(self.jobs.store.write(batch)?)
+        telemetry::record(Observation::since(since, job.assignment.route.trace, Step::Turn(Box::new(step))));
     }
 
     fn limits(&self) -> Limits {
@@ -143,22 +148,19 @@ impl Scheduler {
         Limits {
             max_attempts: settings.jobs.max_attempts.get(),
             max_context_tokens: settings.engine.max_context_tokens,
+            job_budget: settings.governor.job_budget_usd,
         }
     }
 }
 
-/// The cause and its remedy are for the principal, in private.
-fn delay_notice(job: &Job, why: &Problem) -> Problem {
-    if job.assignment.is_from_principal_in_private() {
-        let remedy = format!("{}. Your message is kept as job {}, and will be answered", why.remedy, job.id);
-        Problem { remedy, ..why.clone() }
-    } else {
-        Problem::new(
-            why.code,
-            "I cannot answer right now",
-            "Your message is kept, and I will answer when I can",
-        )
-    }
+fn settlement(job: &Job, report: &Report, at: Timestamp) -> Settlement {
+    let health = match &report.ending {
+        Ending::Answered(_) => Health::Answering,
+        Ending::Unavailable(outage) => Health::Down(outage.clone()),
+        _ => Health::Unknown,
+    };
+    let (source, costs) = (job.conversation().clone(), report.costs.clone());
+    Settlement { job: job.id, at, source, costs, billing: report.billing, window: report.window, health }
 }
 
 fn span_of(job: &Job) -> Span {

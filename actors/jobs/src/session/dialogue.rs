@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use maestro_protocols::admission::{Billing, Outage, UsageWindow};
 use maestro_protocols::claude::*;
 use maestro_protocols::message::Activity;
+use maestro_protocols::observation::Tokens;
 use maestro_protocols::{Code, Problem, abridge};
+use maestro_runtime::clock;
 use uuid::Uuid;
 
-use crate::turn::{Ending, Outage, Report};
+use crate::turn::{Ending, Report};
 
 /// A wait for the API is silent, so silence earns a ping, and only silence after that is a hang.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -47,6 +50,7 @@ pub struct Dialogue {
     id: Uuid,
     phase: Phase,
     deadline: Timestamp,
+    last_step: Timestamp,
     next_sign_of_life: Timestamp,
     quiet_since: Timestamp,
     has_pinged: bool,
@@ -63,13 +67,14 @@ impl Dialogue {
             id: Uuid::new_v4(),
             phase: Phase::Unsaid,
             deadline: now + time_budget,
+            last_step: now,
             next_sign_of_life: now + FIRST_SIGN_OF_LIFE,
             quiet_since: now,
             has_pinged: false,
             error: None,
             limit_resets_at: None,
             last_words: None,
-            report: Report::default(),
+            report: Report { costs: Some(Vec::new()), ..Report::default() },
         }
     }
 
@@ -89,7 +94,14 @@ impl Dialogue {
         self.report
     }
 
-    pub fn step(&mut self, engine_is_ready: bool, now: Timestamp) -> Step {
+    /// `billing` is known once the engine is ready.
+    pub fn step(&mut self, billing: Option<Billing>, now: Timestamp) -> Step {
+        // Steps come every few seconds, so a long gap is the machine's sleep, which the turn does not pay for.
+        let gap = clock::elapsed(std::mem::replace(&mut self.last_step, now), now);
+        if gap > SILENCE {
+            self.deadline += gap;
+            self.heard_something(now);
+        }
         if now >= self.deadline {
             self.halt(Ending::TimedOut);
         }
@@ -102,8 +114,8 @@ impl Dialogue {
             }
             Phase::Interrupted(_, until) if now < *until => return Step::WaitUntil(*until),
             Phase::Interrupted(..) => self.end(Ending::Crashed, None),
-            Phase::Unsaid if engine_is_ready => {
-                self.phase = Phase::Listening;
+            Phase::Unsaid if billing.is_some() => {
+                (self.phase, self.report.billing, self.report.costs) = (Phase::Listening, billing, None);
                 return Step::Say(self.id);
             }
             _ if now >= self.quiet_since + SILENCE && !self.has_pinged => {
@@ -129,6 +141,7 @@ impl Dialogue {
     pub fn halt(&mut self, why: Ending) {
         match self.phase {
             Phase::Unsaid => self.end(why, None),
+            Phase::Listening if why == Ending::Halted => self.end(why, None),
             Phase::Listening => self.phase = Phase::Halting(why),
             Phase::Halting(_) | Phase::Interrupted(..) | Phase::Ended => {}
         }
@@ -164,7 +177,8 @@ impl Dialogue {
             }
             // The engine would go on presenting a bad credential.
             Output::System(System::ApiRetry { error: Some(ErrorClass::AuthenticationFailed) }) => {
-                self.end(unauthorized().into(), Some("the API refused the credential".into()));
+                self.report.detail = Some("the API refused the credential".into());
+                self.halt(unauthorized().into());
             }
             Output::Assistant(Assistant { error: Some(error), .. }) => self.error = Some(error),
             Output::Assistant(Assistant { mut message, .. }) => {
@@ -172,11 +186,7 @@ impl Dialogue {
                 self.last_words =
                     if let Some(Block::Text { text }) = message.content.pop() { Some(text) } else { None };
             }
-            Output::RateLimitEvent {
-                rate_limit_info: RateLimit { status: RateLimitStatus::Rejected, resets_at },
-            } => {
-                self.limit_resets_at = resets_at.and_then(|second| Timestamp::from_second(second).ok());
-            }
+            Output::RateLimitEvent { rate_limit_info } => self.hear_limit(rate_limit_info),
             Output::StreamEvent {
                 event: StreamEvent::ContentBlockStart { content_block: Block::Text { .. } },
             } => {
@@ -193,18 +203,49 @@ impl Dialogue {
         None
     }
 
+    fn hear_limit(&mut self, limit: RateLimit) {
+        let (is_rejected, resets_at) = (
+            limit.status == RateLimitStatus::Rejected,
+            limit.resets_at.and_then(|at| Timestamp::from_second(at).ok()),
+        );
+        self.limit_resets_at = resets_at.filter(|_| is_rejected);
+        let used = if is_rejected { 1.0 } else { limit.utilization.unwrap_or(0.0).min(0.99) };
+        self.report.window = resets_at.map(|resets_at| UsageWindow { used, resets_at });
+        if limit.is_using_overage {
+            self.report.billing = Some(Billing::Metered);
+        }
+    }
+
     fn hear_result(&mut self, result: TurnResult) {
-        result.model_usage_since_last_result.values().for_each(|usage| self.report.cost += usage.cost);
+        let costs = self.report.costs.get_or_insert_default();
+        for (model, usage) in result.model_usage_since_last_result {
+            match costs.iter_mut().find(|(known, _)| *known == model) {
+                Some((_, cost)) => *cost += usage.cost,
+                None => costs.push((model, usage.cost)),
+            }
+        }
         let is_ours = result.user_message_uuids.contains(&self.id)
             || result.is_error && result.user_message_uuids.is_empty();
         if !is_ours {
             return;
         }
+        self.report.is_recorded = result.user_message_uuids.contains(&self.id);
+        self.report.tokens = Tokens {
+            input: result.usage.input_tokens.unwrap_or(0),
+            cache_read: result.usage.cache_read_input_tokens.unwrap_or(0),
+            cache_write: result.usage.cache_creation_input_tokens.unwrap_or(0),
+            output: result.usage.output_tokens.unwrap_or(0),
+        };
         result.permission_denials.into_iter().for_each(|denial| self.denied(denial.tool_name));
         if !result.is_error {
             return self.end(answer(&result.result.unwrap_or_default()), None);
         }
+        self.report.is_suspect = self.phase == Phase::Listening && result.api_error_status == Some(500);
+        // An account's own spending limit comes as a 400 that only its words tell from a bad request.
+        let is_spending_limit = result.api_error_status == Some(400)
+            && result.result.as_ref().is_some_and(|text| text.contains("usage limit"));
         let ending = match (result.terminal_reason, self.error) {
+            _ if is_spending_limit => explain(ErrorClass::BillingError, None).into(),
             _ if result.startup_failure_reason == Some(StartupFailure::ResumeTargetNotFound) => {
                 Ending::SessionLost
             }
@@ -216,7 +257,14 @@ impl Dialogue {
             (Some(TerminalReason::PromptTooLong), _) | (_, Some(ErrorClass::InvalidRequest)) => {
                 Ending::Rejected
             }
-            (_, Some(ErrorClass::Unknown)) if result.api_error_status == Some(400) => Ending::Rejected,
+            (_, Some(ErrorClass::Unknown)) if result.api_error_status == Some(402) => {
+                explain(ErrorClass::BillingError, None).into()
+            }
+            (_, Some(ErrorClass::Unknown))
+                if matches!(result.api_error_status, Some(400..=407 | 410..=499)) =>
+            {
+                Ending::Rejected
+            }
             (_, Some(error)) => Ending::Unavailable(Outage {
                 problem: explain(error, self.limit_resets_at),
                 until: self.limit_resets_at,
@@ -241,18 +289,15 @@ fn explain(error: ErrorClass, limit_resets_at: Option<Timestamp>) -> Problem {
         (ErrorClass::AuthenticationFailed, _) => unauthorized(),
         (ErrorClass::BillingError, _) => Problem::new(
             Code::EngineUnauthorized,
-            "The Anthropic account is out of credit",
-            "Add credit to it",
+            "The Anthropic account is out of credit, or at its spending limit",
+            "Add credit or raise the limit in the Anthropic console",
         ),
         (ErrorClass::ModelNotFound, _) => Problem::new(
-            Code::BadConfig,
+            Code::EngineMissing,
             "Anthropic does not offer the chosen model",
-            "Correct `engine.model` and restart maestro",
+            "Correct `engine.model`",
         ),
-        (_, Some(reset)) => {
-            let remedy = format!("Work goes on by itself at {}", reset.strftime("%Y-%m-%d %H:%M UTC"));
-            Problem::new(Code::EngineLimited, "The Claude subscription has reached its usage limit", remedy)
-        }
+        (_, Some(reset)) => Problem::usage_limit(reset),
         _ => Problem::new(
             Code::EngineUnavailable,
             "The model is overloaded or cannot be reached",
@@ -262,7 +307,7 @@ fn explain(error: ErrorClass, limit_resets_at: Option<Timestamp>) -> Problem {
 }
 
 fn unauthorized() -> Problem {
-    let remedy = "Run `claude` and log in, or put ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN in .env and restart maestro";
+    let remedy = "Run `claude` and log in, or put ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN in .env";
     Problem::new(
         Code::EngineUnauthorized,
         "Claude Code is not logged in, or its credential was refused",
@@ -302,7 +347,7 @@ mod tests {
 
     fn listening(time_budget: u64) -> Dialogue {
         let mut dialogue = Dialogue::new(Duration::from_secs(time_budget), at(0));
-        assert!(matches!(dialogue.step(true, at(0)), Step::Say(_)));
+        assert!(matches!(dialogue.step(Some(Billing::Metered), at(0)), Step::Say(_)));
         dialogue
     }
 
@@ -314,7 +359,7 @@ mod tests {
     fn timeline(dialogue: &mut Dialogue, answers_pings: bool) -> Vec<(i64, &'static str)> {
         let (mut events, mut now) = (Vec::new(), at(0));
         loop {
-            match dialogue.step(true, now) {
+            match dialogue.step(Some(Billing::Metered), now) {
                 Step::WaitUntil(later) => now = later,
                 Step::Direct(Directive::McpStatus) if answers_pings => dialogue.heard_something(now),
                 Step::Direct(Directive::McpStatus) => events.push((now.as_second(), "ping")),
@@ -337,6 +382,13 @@ mod tests {
     }
 
     #[test]
+    fn a_machines_sleep_costs_the_turn_none_of_its_time() {
+        let mut dialogue = listening(60);
+        while !matches!(dialogue.step(Some(Billing::Metered), at(5000)), Step::WaitUntil(_)) {}
+        assert_eq!((&dialogue.phase, dialogue.deadline), (&Phase::Listening, at(5060)));
+    }
+
+    #[test]
     fn another_messages_result_is_paid_for_but_is_not_the_answer() {
         let mut dialogue = listening(60);
         let usage = r#""model_usage_since_last_result":{"a":{"costUSD":0.25},"b":{"costUSD":0.5}},"total_cost_usd":9"#;
@@ -347,7 +399,7 @@ mod tests {
             &format!(r#"{{"result":"yes","user_message_uuids":["OURS"],{usage},"type":"result"}}"#),
         );
         let report = dialogue.into_report();
-        assert_eq!((report.ending, report.cost), (Ending::Answered("yes".into()), Usd(1.5)));
+        assert_eq!((report.cost(), report.ending), (Usd(1.5), Ending::Answered("yes".into())));
     }
 
     #[test]

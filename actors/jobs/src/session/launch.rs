@@ -53,7 +53,7 @@ pub fn cannot_run(jobs: &Jobs, cause: &impl Display) -> Problem {
     Problem::new(
         Code::EngineMissing,
         format!("Cannot run `{}`: {cause}", jobs.config.settings().engine.program.display()),
-        "Install Claude Code (`npm install -g @anthropic-ai/claude-code`), or set `engine.program` in maestro.toml",
+        "Install Claude Code (`npm install -g @anthropic-ai/claude-code`), or set `engine.program` in maestro.toml to its path",
     )
 }
 
@@ -73,7 +73,12 @@ pub fn command(jobs: &Jobs, order: &Order) -> Result<Command, Problem> {
         if order.session.resume { "--resume" } else { "--session-id" },
         &order.session.id.to_string(),
     ]);
-    command.args(["--max-budget-usd", &format!("{:.6}", order.allowance.0.max(1e-6))]);
+    command.args(
+        order
+            .allowance
+            .iter()
+            .flat_map(|allowance| ["--max-budget-usd".into(), format!("{:.6}", allowance.0.max(1e-6))]),
+    );
     command.args(settings.engine.model.iter().map(|model| format!("--model={model}")));
     if order.route.to.channel == Channel::Terminal {
         command.arg("--include-partial-messages");

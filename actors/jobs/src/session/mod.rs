@@ -1,5 +1,6 @@
 //! A session actor: one conversation's engine process, and the one turn that it may be running.
 
+mod calls;
 mod dialogue;
 mod launch;
 mod process;
@@ -10,16 +11,19 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use maestro_protocols::claude::{ControlResponse, Input, Output, System};
+use maestro_config::Snapshot;
+use maestro_protocols::admission::Billing;
+use maestro_protocols::claude::{Block, Content, ControlResponse, Echo, Input, Output, Question, System};
 use maestro_protocols::message::{Activity, OutboxRequest};
 use maestro_protocols::tables::PROCESSES;
-use maestro_protocols::{Address, Reply, abridge};
+use maestro_protocols::{Address, Reply, Usd, abridge};
 use maestro_runtime::store::Batch;
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle, Shutdown};
 use tokio::sync::oneshot;
 use tracing::Span;
 use uuid::Uuid;
 
+use self::calls::Calls;
 use self::dialogue::{Dialogue, Step};
 pub use self::launch::find_engine;
 use self::process::{Exit, Process};
@@ -31,6 +35,8 @@ use crate::{Jobs, prompt};
 
 /// Covers an interrupt, a SIGTERM and a SIGKILL, each given its time.
 pub const TIME_TO_STOP: Duration = Duration::from_secs(8);
+/// A turn wakes its actor every few seconds, whatever the engine does.
+const PROGRESS_EVERY: Duration = Duration::from_secs(60);
 const DETAIL_BYTES: usize = 600;
 
 pub struct Run {
@@ -51,13 +57,29 @@ pub enum Event {
 struct Engine {
     process: Process,
     session: Uuid,
-    /// Whether it has answered `initialize`.
-    is_ready: bool,
+    launched_under: Snapshot,
+    /// What the process may still spend.
+    allowance: Option<Usd>,
+    /// Known once it has answered `initialize`, which is the sign that it is ready.
+    billing: Option<Billing>,
+}
+
+impl Engine {
+    fn suits(&self, order: &Order, snapshot: &Snapshot) -> bool {
+        // A process keeps the allowance that it was started with, while the budget runs down.
+        let is_within_budget =
+            order.allowance.is_none_or(|now| self.allowance.is_some_and(|then| then.0 <= 2.0 * now.0));
+        self.session == order.session.id
+            && !self.process.is_stopping()
+            && is_within_budget
+            && snapshot.starts_sessions_like(&self.launched_under)
+    }
 }
 
 struct Turn {
     order: Order,
     dialogue: Dialogue,
+    calls: Calls,
     /// Whether the present process has been this turn's since before it began to stop.
     has_engine: bool,
     reply: Reply<Report>,
@@ -79,22 +101,28 @@ impl Session {
     }
 
     fn launch(&self, order: &Order, cx: &mut Context<Self>) -> Result<Result<Engine, Ending>> {
-        let (config, family) =
-            (&self.jobs.config, Family::of(&self.jobs.config.home, Some(&self.conversation)));
-        let launched = config.home.charter().and_then(|charter| {
-            let spawned = Process::spawn(launch::command(&self.jobs, order)?, family, cx.events());
-            Ok((charter, spawned.map_err(|error| launch::cannot_run(&self.jobs, &error))?))
+        let (snapshot, family) =
+            (self.jobs.config.snapshot(), Family::of(&self.jobs.config.home, Some(&self.conversation)));
+        let launched = launch::command(&self.jobs, order).and_then(|command| {
+            Process::spawn(command, family, cx.events())
+                .map_err(|error| launch::cannot_run(&self.jobs, &error))
         });
-        let (charter, (process, watch)) = match launched {
+        let (process, watch) = match launched {
             Ok(launched) => launched,
             Err(problem) => return Ok(Err(problem.into())),
         };
         cx.expect(async { Ok(Event::Gone(watch.await?)) });
-        process.send(dialogue::initialize(prompt::system(&config.settings().agent.name, &charter)));
+        process.send(dialogue::initialize(prompt::system(&snapshot.settings.agent.name, &snapshot.charter)));
         self.jobs.store.write(Batch::of(|batch| {
             process.stamp.iter().for_each(|stamp| batch.put(PROCESSES, &self.conversation, stamp))
         }))?;
-        Ok(Ok(Engine { process, session: order.session.id, is_ready: false }))
+        Ok(Ok(Engine {
+            process,
+            session: order.session.id,
+            launched_under: snapshot,
+            allowance: order.allowance,
+            billing: None,
+        }))
     }
 
     /// Follows every change: gives the turn a process, does what its dialogue asks, and reports its end.
@@ -108,6 +136,11 @@ impl Session {
                 report.detail = report
                     .detail
                     .map(|detail| abridge(&self.jobs.config.secrets().redact(&detail), DETAIL_BYTES));
+                self.engine
+                    .iter_mut()
+                    .flat_map(|engine| &mut engine.allowance)
+                    .for_each(|left| left.0 -= report.cost().0);
+                drop(turn.calls);
                 let _ = turn.reply.send(report);
             } else {
                 self.turn = Some(turn);
@@ -116,6 +149,7 @@ impl Session {
         if let (None, Some(engine), true) = (&self.turn, &mut self.engine, cx.is_stopping()) {
             engine.process.stop();
         }
+        cx.report().promise(self.turn.as_ref().map(|_| PROGRESS_EVERY));
         cx.report().process(self.engine.as_ref().map(|engine| engine.process.pid));
         cx.report()
             .activity(self.turn.as_ref().map_or("idle".into(), |turn| format!("job {}", turn.order.job)));
@@ -127,9 +161,7 @@ impl Session {
             return Ok(());
         }
         match &mut self.engine {
-            Some(engine) if engine.session == turn.order.session.id && !engine.process.is_stopping() => {
-                turn.has_engine = true
-            }
+            Some(engine) if engine.suits(&turn.order, &self.jobs.config.snapshot()) => turn.has_engine = true,
             Some(unfit) => unfit.process.stop(),
             None => match self.launch(&turn.order, cx)? {
                 Ok(engine) => (self.engine, turn.has_engine) = (Some(engine), true),
@@ -142,7 +174,7 @@ impl Session {
     fn converse(&mut self, turn: &mut Turn, cx: &mut Context<Self>) {
         let Some(engine) = self.engine.as_mut().filter(|_| turn.has_engine) else { return };
         loop {
-            match turn.dialogue.step(engine.is_ready, Timestamp::now()) {
+            match turn.dialogue.step(engine.billing, Timestamp::now()) {
                 Step::Say(uuid) => {
                     engine.process.send(dialogue::user_message(uuid, std::mem::take(&mut turn.order.texts)))
                 }
@@ -162,10 +194,22 @@ impl Session {
         let mut turn = self.turn.as_mut().filter(|turn| turn.has_engine);
         turn.iter_mut().for_each(|turn| turn.dialogue.heard_something(Timestamp::now()));
         match (output, turn) {
-            (Output::ControlResponse { response: ControlResponse::Success { .. } }, _) => {
-                engine.is_ready = true
+            (Output::ControlResponse { response: ControlResponse::Success { response, .. } }, _) => {
+                engine
+                    .billing
+                    .get_or_insert(response.and_then(|answer| answer.account).unwrap_or_default().billing());
             }
-            (Output::ControlRequest { request_id, request }, turn) => {
+            (Output::User { message: Echo { content: Content::Blocks(blocks) } }, Some(turn)) => {
+                for block in blocks {
+                    if let Block::ToolResult { tool_use_id, is_error } = block {
+                        turn.calls.end(&tool_use_id, is_error);
+                    }
+                }
+            }
+            (Output::ControlRequest { request_id, request }, mut turn) => {
+                if let (Question::HookCallback { input }, Some(turn)) = (&request, &mut turn) {
+                    turn.calls.begin(input);
+                }
                 let order = turn.as_ref().filter(|turn| !turn.dialogue.has_ended()).map(|turn| &turn.order);
                 let tools = Tools::new(
                     &self.jobs.config,
@@ -173,7 +217,10 @@ impl Session {
                     engine.session,
                 );
                 let (response, denied) = tools.answer(request_id, request);
-                turn.zip(denied).into_iter().for_each(|(turn, tool)| turn.dialogue.denied(tool));
+                if let Some((turn, tool)) = turn.zip(denied) {
+                    turn.calls.deny_latest();
+                    turn.dialogue.denied(tool);
+                }
                 engine.process.send(Input::ControlResponse { response });
             }
             (output, Some(turn)) => {
@@ -211,7 +258,7 @@ impl Actor for Session {
                 cx.expect(async move { Ok(Event::Halt(id, halted.await.unwrap_or(Ending::Interrupted))) });
             }
         }
-        self.turn = Some(Turn { order, dialogue, has_engine: false, reply, span });
+        self.turn = Some(Turn { calls: Calls::of(&order), order, dialogue, has_engine: false, reply, span });
         self.proceed(cx)
     }
 
@@ -225,7 +272,7 @@ impl Actor for Session {
                     .for_each(|turn| turn.dialogue.halt(why.clone()));
             }
             Event::Gone(exit) => {
-                let was_ready = self.engine.take().is_some_and(|engine| engine.is_ready);
+                let was_ready = self.engine.take().is_some_and(|engine| engine.billing.is_some());
                 self.jobs.store.write(Batch::of(|batch| batch.delete(PROCESSES, &self.conversation)))?;
                 if let Some(turn) = self.turn.as_mut().filter(|turn| turn.has_engine) {
                     turn.has_engine = false;

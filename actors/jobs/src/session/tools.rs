@@ -22,10 +22,10 @@ pub enum Authority {
 }
 
 impl Authority {
-    /// In a group, less trusted people have written into the session, so the grants do not hold there.
-    pub fn of(assignment: &Assignment) -> Self {
+    /// The grants do not hold once others' words are in the session, as in a group or after a forward.
+    pub fn of(assignment: &Assignment, is_tainted: bool) -> Self {
         match assignment.authority {
-            _ if assignment.is_from_principal_in_private() => Self::Granted,
+            _ if assignment.is_from_principal_in_private() && !is_tainted => Self::Granted,
             Level::External => Self::None,
             _ => Self::ReadWorkspace,
         }
@@ -56,7 +56,7 @@ impl Tools {
         question: Question,
     ) -> (ControlResponse<Decision>, Option<String>) {
         let (decision, denied) = match question {
-            Question::HookCallback { input: ToolCall { tool_name, tool_input } } => {
+            Question::HookCallback { input: ToolCall { tool_name, tool_input, .. } } => {
                 let refusal = self.check(&tool_name, &tool_input).err();
                 let denied = refusal.is_some().then_some(tool_name);
                 let deny = |reason| HookOutput {
@@ -90,7 +90,9 @@ impl Tools {
             name.parse().map_err(|_| format!("maestro denied {name}: it does not know this tool."))?;
         let needs = if READING.contains(&tool) { Authority::ReadWorkspace } else { Authority::Granted };
         if self.authority < needs {
-            return Err(format!("maestro denied {tool}: it cannot be used for this person, or in a group."));
+            return Err(format!(
+                "maestro denied {tool}: it is only for the principal, in private, and not once others' words are in the conversation (/new starts a clean one)."
+            ));
         }
         if needs == Authority::Granted && !self.granted.contains(&tool) {
             return Err(format!(

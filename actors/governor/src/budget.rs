@@ -1,0 +1,86 @@
+//! Whether there is money, or room in a subscription's window, for one more turn.
+
+use jiff::Timestamp;
+use maestro_protocols::admission::{Billing, Deferral, Meter, Verdict};
+use maestro_protocols::operations::Cap;
+use maestro_protocols::{Code, Problem, Usd};
+
+/// What is set aside for each running turn before any turn has been paid for.
+const FIRST_RESERVATION: f64 = 0.25;
+/// The part of a cap or a window at which the owner is warned.
+const NEAR: f64 = 0.8;
+
+const RAISE: &str =
+    "To go on now, set a higher cap for today with `maestro budget raise USD` or `/budget USD`";
+
+pub struct Budget {
+    /// Each with what to call it and when it starts again, the longest first.
+    pub caps: Vec<(&'static str, Cap, Timestamp)>,
+    pub meter: Meter,
+    pub principal_share: f64,
+}
+
+impl Budget {
+    /// The allowance for a turn beside `running` others, each of which has the cost of two usual turns set aside.
+    pub fn allow(&self, is_principals: bool, running: usize) -> Result<Option<Usd>, Verdict> {
+        let share = if is_principals { 1.0 } else { 1.0 - self.principal_share };
+        if let Some((why, until)) = self.reached(1.0).or_else(|| self.reached(share)) {
+            return Err(Verdict::Defer(Deferral {
+                why,
+                until: Some(until),
+                is_worth_telling: true,
+                wants_room: false,
+            }));
+        }
+        if self.meter.billing == Billing::Subscription {
+            return Ok(None);
+        }
+        let reserved =
+            running as f64 * self.meter.usual_turn.map_or(FIRST_RESERVATION, |usual| 2.0 * usual.0);
+        let left = self
+            .caps
+            .iter()
+            .map(|(_, cap, _)| share * cap.cap_usd.0 - cap.spent_usd.0)
+            .fold(f64::INFINITY, f64::min);
+        if left > reserved {
+            Ok(Some(Usd(left - reserved)))
+        } else {
+            Err(Verdict::Queue("the rest of the budget is reserved for running turns"))
+        }
+    }
+
+    /// What the owner should know, and when it will stop being so.
+    pub fn warning(&self) -> Option<(Problem, Timestamp)> {
+        self.reached(1.0).or_else(|| self.reached(NEAR.min(1.0 - self.principal_share).max(0.5)))
+    }
+
+    fn reached(&self, part: f64) -> Option<(Problem, Timestamp)> {
+        let percent = (part * 100.0).round();
+        if self.meter.billing == Billing::Subscription {
+            let window = self.meter.window.filter(|window| window.used >= part)?;
+            let remedy = format!("It starts again at {}", window.resets_at.strftime("%Y-%m-%d %H:%M UTC"));
+            let problem = match window.used >= 1.0 {
+                true => Problem::usage_limit(window.resets_at),
+                false => Problem::new(
+                    Code::BudgetLow,
+                    format!("{percent}% of the subscription's usage window is gone"),
+                    remedy,
+                ),
+            };
+            return Some((problem, window.resets_at));
+        }
+        let (name, cap, resets_at) =
+            self.caps.iter().find(|(_, cap, _)| cap.spent_usd.0 >= part * cap.cap_usd.0)?;
+        let problem = match part >= 1.0 {
+            true => {
+                Problem::new(Code::BudgetSpent, format!("{name} budget of {} is spent", cap.cap_usd), RAISE)
+            }
+            false => Problem::new(
+                Code::BudgetLow,
+                format!("{name} budget of {} is {percent}% spent", cap.cap_usd),
+                RAISE,
+            ),
+        };
+        Some((problem, *resets_at))
+    }
+}

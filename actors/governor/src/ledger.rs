@@ -1,0 +1,134 @@
+//! Spend in the store, by the days of the agent's time zone.
+
+use std::sync::Arc;
+
+use jiff::civil::Date;
+use jiff::{Timestamp, ToSpan};
+use maestro_config::{Config, Settings};
+use maestro_protocols::admission::{Account, Billing, Health, Meter, Settlement};
+use maestro_protocols::job::JobCommand;
+use maestro_protocols::operations::{BudgetView, Cap, SpendLine};
+use maestro_protocols::tables::{DAILY_SPEND, JOB_COMMANDS, METER, SPEND_BY_ACCOUNT};
+use maestro_protocols::{Usd, abridge};
+use maestro_runtime::store::{Batch, Result, Store};
+
+use crate::budget::Budget;
+
+/// What a killed turn is taken to have cost before any turn has been paid for.
+const FIRST_ESTIMATE: Usd = Usd(0.05);
+/// How much of the average each new turn replaces.
+const SMOOTHING: f64 = 0.2;
+const DAYS_KEPT: usize = 400;
+
+pub struct Ledger<'a> {
+    store: &'a Store,
+    settings: Arc<Settings>,
+    meter: Meter,
+    today: Date,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn open(config: &Config, store: &'a Store) -> Result<Self> {
+        let (settings, now) = (config.settings(), Timestamp::now());
+        let mut meter = store.get(METER, &())?.unwrap_or_default();
+        // A key that has been added since the last turn will be billed from the next one on.
+        if ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"].iter().any(|key| config.secrets().get(key).is_some())
+        {
+            meter.billing = Billing::Metered;
+        }
+        meter.window.take_if(|window| window.resets_at <= now || meter.billing == Billing::Metered);
+        Ok(Self { store, today: settings.agent.timezone.to_datetime(now).date(), settings, meter })
+    }
+
+    pub fn settle(&mut self, settlement: &Settlement, batch: &mut Batch) -> Result<()> {
+        let (meter, day) = (&mut self.meter, self.settings.agent.timezone.to_datetime(settlement.at).date());
+        meter.billing = settlement.billing.unwrap_or(meter.billing);
+        meter.window = settlement.window.or(meter.window);
+        let costs = match &settlement.costs {
+            Some(costs) => costs.iter().map(|(model, cost)| (Some(abridge(model, 100)), *cost)).collect(),
+            None => vec![(None, meter.usual_turn.unwrap_or(FIRST_ESTIMATE))],
+        };
+        let mut total = Usd::default();
+        for (model, mut cost) in costs.into_iter().filter(|(_, cost)| cost.0 > 0.0) {
+            total += cost;
+            let line =
+                (day, Account { source: settlement.source.without_topic(), model, billing: meter.billing });
+            cost += self.store.get(SPEND_BY_ACCOUNT, &line)?.unwrap_or_default();
+            batch.put(SPEND_BY_ACCOUNT, &line, &cost);
+        }
+        if settlement.health == Health::Answering {
+            meter.usual_turn =
+                Some(meter.usual_turn.map_or(total, |usual| Usd(usual.0 + SMOOTHING * (total.0 - usual.0))));
+        }
+        batch.put(METER, &(), meter);
+
+        let mut day_total = self.store.get(DAILY_SPEND, &day)?.unwrap_or_default();
+        if meter.billing == Billing::Metered {
+            day_total += total;
+        }
+        batch.put(DAILY_SPEND, &day, &day_total);
+        for (old, _) in self.store.excess(DAILY_SPEND, DAYS_KEPT)? {
+            batch.delete(DAILY_SPEND, &old);
+            let accounts = self.store.first_in(SPEND_BY_ACCOUNT, &old, usize::MAX)?;
+            accounts.into_iter().for_each(|(account, _)| batch.delete(SPEND_BY_ACCOUNT, &(old, account)));
+        }
+        Ok(())
+    }
+
+    pub fn raise(&mut self, cap: Usd, batch: &mut Batch) {
+        // What is known of a subscription's window may be of another account, and the next turn will tell.
+        (self.meter.raised, self.meter.window) = (Some((self.today, cap)), None);
+        batch.put(METER, &(), &self.meter);
+        batch.append(JOB_COMMANDS, &JobCommand::Reconsider);
+    }
+
+    fn caps(&self) -> Result<(Cap, Cap)> {
+        let limits = &self.settings.governor;
+        let mut today = Cap {
+            spent_usd: Usd::default(),
+            cap_usd: self.meter.raised_on(self.today).unwrap_or(limits.daily_budget_usd),
+        };
+        let mut month = Cap { spent_usd: Usd::default(), cap_usd: limits.monthly_budget_usd };
+        for (day, spent) in self.store.last(DAILY_SPEND, 32)? {
+            if day == self.today {
+                today.spent_usd = spent;
+            }
+            if day.first_of_month() == self.today.first_of_month() {
+                month.spent_usd += spent;
+            }
+        }
+        Ok((today, month))
+    }
+
+    pub fn budget(&self) -> anyhow::Result<Budget> {
+        let start_of =
+            |day: Date| anyhow::Ok(day.to_zoned_datetime(self.settings.agent.timezone.clone())?.timestamp());
+        let (today, month) = self.caps()?;
+        let mut caps = vec![("Today's", today, start_of(self.today.tomorrow()?)?)];
+        if self.meter.raised_on(self.today).is_none() {
+            caps.insert(0, ("This month's", month, start_of(self.today.last_of_month().tomorrow()?)?));
+        }
+        Ok(Budget {
+            caps,
+            meter: self.meter.clone(),
+            principal_share: self.settings.governor.principal_share,
+        })
+    }
+
+    pub fn view(&self, days: u16) -> Result<BudgetView> {
+        let ((today, month), mut spend) = (self.caps()?, Vec::new());
+        for day in self.today.series((-1).day()).take(usize::from(days).min(DAYS_KEPT)) {
+            let lines = self.store.first_in(SPEND_BY_ACCOUNT, &day, usize::MAX)?;
+            spend.extend(lines.into_iter().map(|(account, usd)| SpendLine { day, account, usd }));
+        }
+        let job_cap_usd = self.settings.governor.job_budget_usd;
+        Ok(BudgetView {
+            billing: self.meter.billing,
+            window: self.meter.window,
+            today,
+            month,
+            job_cap_usd,
+            spend,
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! Notes each of a turn's tool calls in its trace.
+
+use jiff::Timestamp;
+use maestro_protocols::claude::ToolCall;
+use maestro_protocols::observation::{Observation, Step, ToolOutcome, ToolStep};
+use maestro_protocols::{JobId, Trace};
+use maestro_runtime::telemetry;
+
+use crate::turn::Order;
+
+/// The calls that are under way. Those left when this is dropped were cut off.
+pub struct Calls {
+    job: JobId,
+    attempt: u32,
+    trace: Trace,
+    open: Vec<(Timestamp, ToolStep)>,
+}
+
+impl Calls {
+    pub fn of(order: &Order) -> Self {
+        Self { job: order.job, attempt: order.attempt, trace: order.route.trace, open: Vec::new() }
+    }
+
+    pub fn begin(&mut self, call: &ToolCall) {
+        let step = ToolStep {
+            job: self.job,
+            attempt: self.attempt,
+            name: call.tool_name.clone(),
+            call_id: call.tool_use_id.clone(),
+            outcome: ToolOutcome::Cut,
+            arguments: serde_json::to_string(&call.tool_input).ok(),
+        };
+        self.open.push((Timestamp::now(), step));
+    }
+
+    /// Calls are asked about one at a time, so a refusal is of the latest.
+    pub fn deny_latest(&mut self) {
+        if let Some((start, step)) = self.open.pop() {
+            self.record(start, ToolStep { outcome: ToolOutcome::Denied, ..step });
+        }
+    }
+
+    pub fn end(&mut self, call_id: &str, is_error: bool) {
+        if let Some(index) = self.open.iter().position(|(_, step)| step.call_id == call_id) {
+            let (start, step) = self.open.remove(index);
+            self.record(
+                start,
+                ToolStep { outcome: if is_error { ToolOutcome::Failed } else { ToolOutcome::Done }, ..step },
+            );
+        }
+    }
+
+    fn record(&self, start: Timestamp, step: ToolStep) {
+        telemetry::record(Observation::since(start, self.trace, Step::Tool(Box::new(step))));
+    }
+}
+
+impl Drop for Calls {
+    fn drop(&mut self) {
+        std::mem::take(&mut self.open).into_iter().for_each(|(start, step)| self.record(start, step));
+    }
+}

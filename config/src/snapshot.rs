@@ -1,0 +1,54 @@
+//! The three files that configure an agent, read together.
+
+use std::sync::Arc;
+
+use maestro_protocols::Problem;
+
+use crate::files::{self, cannot_write};
+use crate::{Home, Secrets, Settings, parse};
+
+#[derive(Clone)]
+pub struct Snapshot {
+    pub settings: Arc<Settings>,
+    pub secrets: Arc<Secrets>,
+    pub charter: Arc<str>,
+    /// As they were read, in the order of [`Home::configuration_files`].
+    texts: Arc<[String; 3]>,
+}
+
+impl Snapshot {
+    pub(crate) fn read(home: &Home) -> Result<Self, Problem> {
+        let [settings, secrets, charter] = home.configuration_files().map(|path| files::read(&path));
+        let (settings, secrets, charter) = (settings?, secrets?, charter?);
+        Ok(Self {
+            settings: Arc::new(parse::toml(&home.settings_file(), &settings)?),
+            secrets: Arc::new(Secrets::parse(&home.secrets_file(), &secrets, std::env::vars_os())?),
+            charter: charter.as_str().into(),
+            texts: Arc::new([settings, secrets, charter]),
+        })
+    }
+
+    pub(crate) fn last_good(home: &Home) -> Option<Self> {
+        Some(home.last_good()).filter(Home::exists).and_then(|copy| Self::read(&copy).ok())
+    }
+
+    pub(crate) fn keep_as_last_good(&self, home: &Home) -> Result<(), Problem> {
+        let copy = home.last_good();
+        std::fs::create_dir_all(copy.path()).map_err(cannot_write(copy.path()))?;
+        // The settings go last, since they are what says that there is a copy.
+        for (path, text) in copy.configuration_files().iter().zip(self.texts.iter()).rev() {
+            if files::read(path)? != *text || *path == copy.settings_file() && !copy.exists() {
+                files::replace(path, text)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a process started under `other` is as one started now would be.
+    pub fn starts_sessions_like(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.texts, &other.texts)
+            || (&self.settings.engine, &self.settings.agent.name, &self.charter)
+                == (&other.settings.engine, &other.settings.agent.name, &other.charter)
+                && self.secrets.for_engine().eq(other.secrets.for_engine())
+    }
+}
