@@ -1,6 +1,17 @@
-pub fn beacon(
-    _: maestro_config::Config,
-    _: impl Fn() -> maestro_protocols::operations::Status + Send + Sync + 'static,
-) -> Option<maestro_runtime::supervision::ChildSpec> {
-    None
-}
+//! Service definitions for launchd and systemd, their installation, and the daemon's signs of life.
+
+mod beacon;
+mod definition;
+mod file;
+mod launchd;
+mod manager;
+mod stderr;
+mod systemd;
+
+pub use beacon::beacon;
+pub use definition::{Account, Definition};
+pub use file::ServiceFile;
+pub use launchd::Launchd;
+pub use manager::{Manager, State};
+pub use stderr::trim_captured_stderr;
+pub use systemd::Systemd;
