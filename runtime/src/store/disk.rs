@@ -1,12 +1,14 @@
 //! Rows in sled, cut into chunks and checksummed. Everything here can be made again from the journal.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use maestro_protocols::record::{decode, encode};
 use sled::IVec;
 
-use super::journal::Mark;
+use super::point::{Digest, Point, checksum};
+use super::without_panic;
 
 /// sled moves a page of larger values into a file that it never syncs, so values are cut to this.
 const CHUNK: usize = 3584;
@@ -19,10 +21,13 @@ const HEADER: usize = 8;
 const MARK_KEY: [u8; 1] = [0xfe];
 const OVERFLOW: u8 = 0xff;
 
+/// sled's own threads keep its file locked for a moment after it is dropped.
+const TIME_TO_UNLOCK: Duration = Duration::from_secs(3);
+
 /// What is known of a stored value without reading all of it.
 #[derive(Clone, Copy)]
 pub(super) struct Header {
-    checksum: u32,
+    pub checksum: u32,
     length: usize,
 }
 
@@ -38,16 +43,26 @@ impl Header {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Disk(sled::Db);
 
 impl Disk {
     pub fn open(directory: &Path) -> Result<Self> {
         // The journal makes writes durable, so sled needs no flusher waking it.
-        Ok(Self(sled::Config::new().path(directory).cache_capacity(1 << 20).flush_every_ms(None).open()?))
+        let config = || sled::Config::new().path(directory).cache_capacity(1 << 20).flush_every_ms(None);
+        let start = Instant::now();
+        loop {
+            match config().open() {
+                Err(error) if is_locked(&error) && start.elapsed() < TIME_TO_UNLOCK => {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                opened => return Ok(Self(opened?)),
+            }
+        }
     }
 
     /// How far into the journal the rows reach.
-    pub fn mark(&self) -> Result<Option<Mark>> {
+    pub fn mark(&self) -> Result<Option<Point>> {
         Ok(self.get(&MARK_KEY)?.map(|mark| decode(&mark)).transpose()?)
     }
 
@@ -70,7 +85,7 @@ impl Disk {
             .try_for_each(|(chunk, bytes)| Ok(self.0.insert(chunk, bytes).map(drop)?))
     }
 
-    pub fn set_mark(&self, mark: Mark) -> Result<()> {
+    pub fn set_mark(&self, mark: Point) -> Result<()> {
         self.set(&MARK_KEY, None, Some(&encode(&mark)))
     }
 
@@ -95,6 +110,30 @@ impl Disk {
         self.0.range(from..to)
     }
 
+    /// Reads and checks every row.
+    pub fn digest(&self) -> Result<Digest> {
+        let mut digest = Digest::default();
+        for row in self.heads(&[], &MARK_KEY) {
+            let (key, head) = row?;
+            digest.add(checksum(&key, &self.assemble(&key, &head)?));
+        }
+        Ok(digest)
+    }
+
+    /// Visits the rows of a damaged sled that can be reached from either end, and counts them.
+    pub fn salvage(&self, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<u64> {
+        let (mut heads, mut saved) = (self.heads(&[], &MARK_KEY), 0);
+        for next in [Iterator::next, DoubleEndedIterator::next_back] {
+            while let Ok(Some((key, head))) = without_panic(|| Ok(next(&mut heads).transpose()?)) {
+                if let Ok(value) = without_panic(|| self.assemble(&key, &head)) {
+                    visit(&key, &value)?;
+                    saved += 1;
+                }
+            }
+        }
+        Ok(saved)
+    }
+
     /// Joins a value's chunks and checks them, since sled can garble data without noticing.
     pub fn assemble(&self, key: &[u8], head: &[u8]) -> Result<Vec<u8>> {
         let header = Header::read(head)?;
@@ -107,9 +146,7 @@ impl Disk {
     }
 }
 
-fn checksum(key: &[u8], value: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(key);
-    hasher.update(value);
-    hasher.finalize()
+/// sled says so only in words.
+fn is_locked(error: &sled::Error) -> bool {
+    error.to_string().contains("could not acquire lock")
 }

@@ -6,14 +6,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Bound, ControlFlow};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::batch::{Change, table_of};
 use super::disk::{Disk, Header, KEY_LIMIT};
-use super::journal::Mark;
+use super::point::{Digest, Point, checksum};
 
 /// Bounds both the memory held here and the journal to be replayed at a start.
 const SPILL_BYTES: usize = 1 << 20;
+/// Table names are ASCII, so this sorts after every row.
+const END_OF_ROWS: [u8; 1] = [0x80];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Order {
@@ -33,7 +35,9 @@ enum Found<'a> {
 }
 
 pub(super) struct Index {
-    disk: Disk,
+    pub disk: Disk,
+    /// Of all the rows. Over a sled that is not new, it is right only once [proven](Self::prove).
+    pub digest: Digest,
     recent: BTreeMap<Vec<u8>, Recent>,
     bytes_since_spill: usize,
     /// By table prefix, for the tables that have been counted.
@@ -42,18 +46,26 @@ pub(super) struct Index {
 
 impl Index {
     pub fn over(disk: Disk) -> Self {
-        Self { disk, recent: BTreeMap::new(), bytes_since_spill: 0, counts: HashMap::new() }
+        Self {
+            disk,
+            digest: Digest::default(),
+            recent: BTreeMap::new(),
+            bytes_since_spill: 0,
+            counts: HashMap::new(),
+        }
     }
 
     pub fn apply(&mut self, changes: Vec<Change>) -> Result<()> {
         for (key, value) in changes {
             self.bytes_since_spill += key.len() + value.as_ref().map_or(0, Vec::len);
-            let (on_disk, existed) = match self.recent.remove(&key) {
-                Some(recent) => (recent.on_disk, recent.value.is_some()),
-                None => self.disk.header(&key).map(|header| (header, header.is_some()))?,
+            let (on_disk, old) = match self.recent.remove(&key) {
+                Some(recent) => (recent.on_disk, recent.value.map(|old| checksum(&key, &old))),
+                None => self.disk.header(&key).map(|header| (header, header.map(|old| old.checksum)))?,
             };
+            old.into_iter().for_each(|old| self.digest.remove(old));
+            value.iter().for_each(|value| self.digest.add(checksum(&key, value)));
             if let Some(count) = self.counts.get_mut(table_of(&key)) {
-                *count = *count + usize::from(value.is_some()) - usize::from(existed);
+                *count = *count + usize::from(value.is_some()) - usize::from(old.is_some());
             }
             if value.is_some() || on_disk.is_some() {
                 self.recent.insert(key, Recent { on_disk, value });
@@ -62,21 +74,51 @@ impl Index {
         Ok(())
     }
 
+    /// As [`Self::apply`], for a recovery. The mark stays behind, since these rows are not yet proven.
+    pub fn load(&mut self, changes: Vec<Change>) -> Result<()> {
+        self.apply(changes)?;
+        if self.is_full() { self.spill() } else { Ok(()) }
+    }
+
+    pub fn load_row(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.load(vec![(key.to_vec(), Some(value.to_vec()))])
+    }
+
+    /// Reads every row, and fails unless together they have the `expected` digest.
+    pub fn prove(&mut self, expected: Digest) -> Result<()> {
+        let mut found = Digest::default();
+        self.each_row(|key, value| {
+            found.add(checksum(key, value));
+            Ok(())
+        })?;
+        ensure!(found == expected, "its {} rows do not match the digest of {}", found.rows, expected.rows);
+        self.digest = found;
+        Ok(())
+    }
+
+    pub fn each_row(&self, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+        self.walk(&[], &END_OF_ROWS, Order::Rising, |key, found| {
+            visit(key, &self.value(key, found)?).map(ControlFlow::Continue)
+        })
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes_since_spill >= SPILL_BYTES
     }
 
     /// Moves the recent changes, which reach to `mark`, into sled.
-    pub fn spill(&mut self, mark: Mark) -> Result<()> {
+    pub fn checkpoint(&mut self, mark: Point) -> Result<()> {
+        self.spill()?;
+        self.disk.set_mark(mark)?;
+        self.disk.flush()
+    }
+
+    fn spill(&mut self) -> Result<()> {
         for (key, row) in std::mem::take(&mut self.recent) {
             self.disk.set(&key, row.on_disk, row.value.as_deref())?;
         }
         self.bytes_since_spill = 0;
-        self.disk.set_mark(mark)
-    }
-
-    pub fn flush(&self) -> Result<()> {
-        self.disk.flush()
+        Ok(())
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -106,10 +148,7 @@ impl Index {
         let (mut rows, mut taken) = (Vec::new(), 0);
         if limit > 0 {
             self.walk(prefix, &end_of(prefix), order, |key, found| {
-                let value = match found {
-                    Found::Recent(value) => value.to_vec(),
-                    Found::Head(head) => self.disk.assemble(key, head)?,
-                };
+                let value = self.value(key, found)?;
                 taken += value.len();
                 rows.push((key.to_vec(), value));
                 Ok(if rows.len() < limit && taken < bytes {
@@ -130,6 +169,13 @@ impl Index {
             Ok(ControlFlow::Break(()))
         })?;
         Ok(next)
+    }
+
+    fn value(&self, key: &[u8], found: Found) -> Result<Vec<u8>> {
+        match found {
+            Found::Recent(value) => Ok(value.to_vec()),
+            Found::Head(head) => self.disk.assemble(key, head),
+        }
     }
 
     /// Visits the live rows between two keys, merging the two layers.

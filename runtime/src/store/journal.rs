@@ -1,164 +1,143 @@
-//! Every commit, in order, in checksummed append-only files.
+//! Every commit since the snapshots, in order, in append-only files.
 
-use std::fs::{self, File};
-use std::io::{BufReader, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result};
+use bincode::config::standard;
 
 use super::batch::Change;
+use super::frames::{FILE_HEADER, Frames, file_header, frame};
+use super::layout::{Layout, Series, draft_in};
+use super::point::{Gap, Point};
 
-const MAGIC: &[u8; 12] = b"maestro-log\n";
-const FORMAT: u32 = 1;
-const FILE_HEADER: u64 = 16;
-/// A frame opens with its payload's length and checksum.
-const FRAME_HEADER: usize = 8;
-const SEGMENT_BYTES: u64 = 16 << 20;
-
-/// The place in the journal just after a commit.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Mark {
-    pub commit: u64,
-    /// A segment is named after its first commit.
-    segment: u64,
-    offset: u64,
-}
-
-impl Mark {
-    pub const ORIGIN: Self = Self::before(1);
-
-    const fn before(segment: u64) -> Self {
-        Self { commit: segment - 1, segment, offset: FILE_HEADER }
-    }
-}
+pub(super) const SEGMENT_BYTES: u64 = 4 << 20;
 
 pub(super) struct Journal {
-    directory: PathBuf,
+    segments: Series,
     pub file: Arc<File>,
-    pub end: Mark,
+    length: u64,
+    pub end: Point,
 }
 
 impl Journal {
-    /// Opens the journal for appending, after passing each commit beyond `from` to `replay`.
-    pub fn open(
-        directory: &Path,
-        from: Mark,
-        mut replay: impl FnMut(Vec<Change>, Mark) -> Result<()>,
-    ) -> Result<Self> {
-        fs::create_dir_all(directory)?;
-        let mut end = from;
-        let mut tail = None;
-        for segment in segments(directory)?.into_iter().filter(|&segment| segment >= from.segment) {
-            let path = path_of(directory, segment);
-            if segment != from.segment {
-                ensure!(
-                    segment == end.commit + 1,
-                    "commits {} to {} are missing",
-                    end.commit + 1,
-                    segment - 1
-                );
-                end = Mark::before(segment);
-            }
-            let file = File::options().read(true).append(true).open(&path)?;
-            // After kill -9 its end may be in the page cache alone.
-            file.sync_data()?;
-            let read = read_segment(&file, &mut end, &mut replay)
-                .with_context(|| format!("in {}", path.display()))?;
-            tail = (read == end.offset).then_some(file);
+    /// Opens the journal to append after `end`, in `tail` or else in a new segment.
+    pub fn open(layout: &Layout, end: Point, tail: Option<PathBuf>) -> Result<Self> {
+        let segments = layout.segments();
+        // After kill -9 the end of the journal may be in the page cache alone.
+        if let Some(&last) = segments.numbers()?.last() {
+            File::open(segments.path(last))?.sync_data()?;
         }
-        // Whatever follows the last whole commit was torn by a crash and never acknowledged. It is left
-        // where it is, for a person to look at if that is wrong, and the journal goes on in a new file.
-        let (file, end) = match tail {
-            Some(file) => (file, end),
-            None => create_segment(directory, end.commit + 1)?,
+        let file = match tail {
+            Some(path) => File::options().append(true).open(path)?,
+            None => create_segment(&segments, end.commit + 1)?,
         };
-        Ok(Self { directory: directory.into(), file: Arc::new(file), end })
+        Ok(Self { segments, length: file.metadata()?.len(), file: Arc::new(file), end })
     }
 
-    /// Adds the next commit. It is on the disk only after a sync of [`Self::file`].
-    pub fn append(&mut self, changes: &[Change]) -> Result<()> {
-        if self.end.offset >= SEGMENT_BYTES {
-            self.file.sync_data()?;
-            let (file, start) = create_segment(&self.directory, self.end.commit + 1)?;
-            (self.file, self.end) = (Arc::new(file), start);
-        }
-        let commit = self.end.commit + 1;
-        let mut frame = vec![0; FRAME_HEADER];
-        bincode::encode_into_std_write((commit, changes), &mut frame, bincode::config::standard())?;
-        let (header, payload) = frame.split_at_mut(FRAME_HEADER);
-        header[..4].copy_from_slice(&u32::try_from(payload.len())?.to_be_bytes());
-        header[4..].copy_from_slice(&crc32fast::hash(payload).to_be_bytes());
+    pub fn is_segment_full(&self) -> bool {
+        self.length >= SEGMENT_BYTES
+    }
+
+    pub fn start_segment(&mut self) -> Result<()> {
+        self.file.sync_data()?;
+        self.file = Arc::new(create_segment(&self.segments, self.end.commit + 1)?);
+        self.length = FILE_HEADER as u64;
+        Ok(())
+    }
+
+    /// Adds the commit that leads to `point`. It is on the disk only after a sync of [`Self::file`].
+    pub fn append(&mut self, point: Point, changes: &Encoded) -> Result<()> {
+        let mut payload = bincode::serde::encode_to_vec(point, standard())?;
+        payload.extend_from_slice(&changes.0);
+        let frame = frame(self.length, &payload)?;
         self.file.write_all(&frame).context("cannot write to the journal")?;
-        self.end = Mark { commit, offset: self.end.offset + frame.len() as u64, ..self.end };
+        (self.length, self.end) = (self.length + frame.len() as u64, point);
         Ok(())
     }
 }
 
-/// Replays from `at` to the last whole commit, moving `at` along. Returns the file's length.
-fn read_segment(
-    file: &File,
-    at: &mut Mark,
-    replay: &mut impl FnMut(Vec<Change>, Mark) -> Result<()>,
-) -> Result<u64> {
-    let length = file.metadata()?.len();
-    let mut reader = BufReader::new(file);
-    let (mut magic, mut format) = ([0; MAGIC.len()], [0; 4]);
-    reader.read_exact(&mut magic).and_then(|()| reader.read_exact(&mut format))?;
-    ensure!(magic == *MAGIC, "this is not a journal file");
-    match u32::from_be_bytes(format) {
-        FORMAT => {}
-        other => bail!("the format is {other}, written by a newer maestro; this one reads format {FORMAT}"),
+/// Changes as the journal holds them.
+pub(super) struct Encoded(Vec<u8>);
+
+impl Encoded {
+    pub fn of(changes: &[Change]) -> Result<Self> {
+        Ok(Self(bincode::encode_to_vec(changes, standard())?))
     }
-    reader.seek(SeekFrom::Start(at.offset))?;
-    while let Some(payload) = read_frame(&mut reader, length.saturating_sub(at.offset))? {
-        let ((commit, changes), _): ((u64, Vec<Change>), _) =
-            bincode::decode_from_slice(&payload, bincode::config::standard())?;
-        ensure!(commit == at.commit + 1, "commit {commit} follows commit {}", at.commit);
-        *at = Mark { commit, offset: at.offset + (FRAME_HEADER + payload.len()) as u64, ..*at };
-        replay(changes, *at)?;
-    }
-    Ok(length)
 }
 
-/// The next frame's payload, if the `left` bytes hold a whole and sound one.
-fn read_frame(reader: &mut impl Read, left: u64) -> Result<Option<Vec<u8>>> {
-    let Some(room) = left.checked_sub(FRAME_HEADER as u64) else { return Ok(None) };
-    let mut header = [0; FRAME_HEADER];
-    reader.read_exact(&mut header)?;
-    let header = u64::from_be_bytes(header);
-    let (length, checksum) = (header >> 32, header as u32);
-    // A power cut can leave zeros, and the checksum of nothing is zero too.
-    if length == 0 || length > room {
-        return Ok(None);
+fn create_segment(segments: &Series, first_commit: u64) -> Result<File> {
+    let mut draft = draft_in(&segments.directory)?;
+    draft.as_file_mut().write_all(&file_header()).context("cannot write to the journal")?;
+    segments.publish(draft, first_commit)
+}
+
+pub(super) struct Commit<'a> {
+    pub point: Point,
+    changes: &'a [u8],
+}
+
+impl Commit<'_> {
+    pub fn changes(&self) -> Result<Vec<Change>> {
+        Ok(bincode::decode_from_slice(self.changes, standard())?.0)
     }
-    let mut payload = vec![0; length as usize];
-    reader.read_exact(&mut payload)?;
-    Ok((crc32fast::hash(&payload) == checksum).then_some(payload))
 }
 
-/// The file appears under its name only when its header is on the disk.
-fn create_segment(directory: &Path, first_commit: u64) -> Result<(File, Mark)> {
-    let (path, draft) = (path_of(directory, first_commit), directory.join("draft"));
-    let mut file = File::create(&draft)?;
-    file.write_all(&[&MAGIC[..], &FORMAT.to_be_bytes()].concat()).context("cannot write to the journal")?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    directory.ancestors().take(2).try_for_each(|directory| File::open(directory)?.sync_all())?;
-    Ok((file, Mark::before(first_commit)))
+/// What a reading of the journal came upon.
+pub(super) struct Reading {
+    pub end: Point,
+    /// Only a skipped number is a gap. Unreadable bytes without one were torn by a crash before anyone
+    /// was told of them: they stay where they are, and the journal goes on in a new segment.
+    pub gaps: Vec<Gap>,
+    pub bad_headers: Vec<PathBuf>,
+    /// The last segment, if it ends cleanly with `end`.
+    pub tail: Option<PathBuf>,
 }
 
-fn path_of(directory: &Path, segment: u64) -> PathBuf {
-    directory.join(format!("{segment:020}.log"))
-}
-
-fn segments(directory: &Path) -> Result<Vec<u64>> {
-    let mut segments = Vec::new();
-    for entry in fs::read_dir(directory)? {
-        let name = entry?.file_name();
-        segments.extend(name.to_str().and_then(|name| name.strip_suffix(".log")?.parse::<u64>().ok()));
+impl Reading {
+    /// The gaps, with one at the end if the journal stops short of a commit that is known to have been made.
+    pub fn gaps_up_to(&self, known: u64) -> Vec<Gap> {
+        let missing_end =
+            (known > self.end.commit).then_some(Gap { after: self.end, last: known, before: None });
+        self.gaps.iter().copied().chain(missing_end).collect()
     }
-    segments.sort_unstable();
-    Ok(segments)
+}
+
+/// Visits every readable commit after `from`, up to the one numbered `until`.
+pub(super) fn read(
+    layout: &Layout,
+    from: Point,
+    until: u64,
+    mut visit: impl FnMut(Commit) -> Result<()>,
+) -> Result<Reading> {
+    let segments = layout.segments();
+    let numbers = segments.numbers()?;
+    let first = numbers.iter().rposition(|&number| number <= from.commit + 1).unwrap_or(0);
+    let mut reading = Reading { end: from, gaps: Vec::new(), bad_headers: Vec::new(), tail: None };
+    for &number in numbers[first..].iter().take_while(|&&number| number <= until) {
+        let path = segments.path(number);
+        let mut frames = Frames::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let mut last = number.saturating_sub(1);
+        while let Some(payload) = frames.next()? {
+            let (point, used): (Point, _) = bincode::serde::decode_from_slice(payload, standard())?;
+            last = point.commit;
+            if last > until {
+                break;
+            } else if last > reading.end.commit {
+                if last > reading.end.commit + 1 {
+                    reading.gaps.push(Gap { after: reading.end, last: last - 1, before: Some(point.at()) });
+                }
+                visit(Commit { point, changes: &payload[used..] })?;
+                reading.end = point;
+            }
+        }
+        if frames.format.is_none() {
+            reading.bad_headers.push(path.clone());
+        }
+        reading.tail =
+            (last == reading.end.commit && frames.sound_to == path.metadata()?.len()).then_some(path);
+    }
+    Ok(reading)
 }

@@ -1,55 +1,15 @@
-//! The store's actor: it opens the files, and crashes when they fail so that they are opened afresh.
+//! The store's actor: it opens the files, has snapshots made, and crashes when the files fail so that
+//! they are opened afresh.
 
 use std::convert::Infallible;
-use std::path::Path;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use tokio::task::spawn_blocking;
 
-use super::disk::Disk;
-use super::index::Index;
-use super::journal::{Journal, Mark};
-use super::syncer::Syncer;
-use super::{Batch, Store, StoreError, without_panic};
+use super::open::Open;
+use super::{Store, StoreError, history, recovery, trouble, without_panic};
 use crate::supervision::{Actor, ChildSpec, Context, Handle};
-
-pub(super) struct Open {
-    pub index: Index,
-    journal: Journal,
-    syncer: Syncer,
-}
-
-impl Open {
-    fn recover(directory: &Path) -> Result<Self> {
-        let disk = Disk::open(&directory.join("db")).context("cannot open db/")?;
-        let (from, mut index) = (disk.mark()?.unwrap_or(Mark::ORIGIN), Index::over(disk));
-        let journal = Journal::open(&directory.join("journal"), from, |changes, mark| {
-            index.apply(changes)?;
-            if index.is_full() { index.spill(mark) } else { Ok(()) }
-        });
-        let journal = journal.context("cannot read the journal")?;
-        let mut open = Self { index, journal, syncer: Syncer::start()? };
-        // Proves that the disk takes writes before anyone relies on it.
-        open.write(Batch::default())?;
-        Ok(open)
-    }
-
-    pub fn write(&mut self, batch: Batch) -> Result<()> {
-        let changes = batch.into_changes(self.journal.end.commit + 1);
-        self.journal.append(&changes)?;
-        self.index.apply(changes)?;
-        if self.index.is_full() { self.spill() } else { Ok(()) }
-    }
-
-    /// sled gets only what is on the disk, so that a power cut never leaves it ahead of the journal.
-    fn spill(&mut self) -> Result<()> {
-        self.journal.file.sync_data()?;
-        self.index.spill(self.journal.end)
-    }
-
-    pub fn sync(&self) -> impl Future<Output = Result<()>> + use<> {
-        self.syncer.sync(self.journal.file.clone(), self.journal.end.commit)
-    }
-}
 
 impl Store {
     /// The actor that keeps this store open. Whatever uses the store belongs after it, under `RestForOne`.
@@ -57,41 +17,89 @@ impl Store {
         let store = self.clone();
         ChildSpec::worker("store", &Handle::default(), move || Keeper::start(store.clone()))
     }
+
+    /// The lock comes second, so that if nobody waits for these any more, the files close before it opens.
+    fn recover(&self) -> Result<(Open, std::fs::File)> {
+        let layout = &self.0.layout;
+        let lock = layout.lock()?;
+        let full_since = self.0.outage.lock().full_since;
+        if full_since.is_some() {
+            layout.check_room()?;
+        }
+        let open = without_panic(|| recovery::recover(layout, full_since.map(trouble::disk_was_full)))?;
+        *self.0.outage.lock() = Default::default();
+        Ok((open, lock))
+    }
+
+    pub(super) fn note_if_full(&self, error: &anyhow::Error) {
+        if trouble::is_disk_full(error) {
+            self.0.outage.lock().full_since.get_or_insert_with(Timestamp::now);
+        }
+    }
 }
 
-struct Keeper(Store);
+struct Keeper {
+    store: Store,
+    is_compacting: bool,
+}
 
 impl Keeper {
     async fn start(store: Store) -> Result<Self> {
-        let directory = store.0.directory.clone();
-        let open = tokio::task::spawn_blocking(move || without_panic(|| Open::recover(&directory))).await?;
-        *store.0.open.lock() =
-            Ok(open.with_context(|| format!("the store in {}", store.0.directory.display()))?);
+        let recovering = store.clone();
+        match spawn_blocking(move || recovering.recover()).await? {
+            Ok((open, _lock)) => *store.0.open.lock() = Ok(open),
+            Err(error) => {
+                store.note_if_full(&error);
+                let problem = trouble::cannot_open(&store.0.layout.0, error);
+                store.0.outage.lock().problem = Some(problem.clone());
+                bail!("{}. {}", problem.message, problem.remedy);
+            }
+        }
         store.0.is_open.send_replace(true);
-        Ok(Self(store))
+        Ok(Self { store, is_compacting: false })
     }
 }
 
 impl Actor for Keeper {
     type Request = Infallible;
-    type Event = Infallible;
+    /// How the making of a snapshot went.
+    type Event = Result<()>;
 
     fn wake(&mut self, cx: &mut Context<Self>) -> Result<()> {
-        *self.0.0.keeper.lock() = Some(cx.alarm());
-        match &mut *self.0.0.open.lock() {
+        *self.store.0.keeper.lock() = Some(cx.alarm());
+        match &mut *self.store.0.open.lock() {
             Err(error) => bail!("{error}"),
-            Ok(open) if cx.is_stopping() => {
-                open.spill()?;
-                open.index.flush()
+            Ok(open) if cx.is_stopping() => return open.checkpoint(),
+            Ok(open) if open.wants_snapshot && !self.is_compacting => {
+                (open.wants_snapshot, self.is_compacting) = (false, true);
+                let layout = self.store.0.layout.clone();
+                cx.expect(async { Ok(spawn_blocking(move || history::compact(&layout)).await?) });
             }
-            Ok(_) => Ok(()),
+            Ok(_) => {}
         }
+        Ok(())
+    }
+
+    fn event(&mut self, compacted: Result<()>, cx: &mut Context<Self>) -> Result<()> {
+        self.is_compacting = false;
+        match compacted {
+            Ok(()) => {}
+            // Commits may still fit, and the next segment brings another try.
+            Err(error) if trouble::is_disk_full(&error) => {
+                tracing::warn!("no room for a snapshot: {error:#}")
+            }
+            Err(error) => {
+                // The next start mends the journal from sled, which must therefore have everything.
+                self.store.with(Open::checkpoint)?;
+                return Err(error.context("cannot make a snapshot"));
+            }
+        }
+        self.wake(cx)
     }
 }
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        self.0.0.is_open.send_replace(false);
-        *self.0.0.open.lock() = Err(StoreError::Closed);
+        self.store.close(&mut self.store.0.open.lock(), StoreError::Closed);
     }
 }

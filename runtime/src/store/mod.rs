@@ -7,10 +7,20 @@
 
 mod batch;
 mod disk;
+mod frames;
+mod history;
 mod index;
 mod journal;
 mod keeper;
+mod layout;
+mod maintenance;
+mod open;
+mod point;
+mod recovery;
+mod snapshot;
 mod syncer;
+mod trouble;
+mod witness;
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -18,6 +28,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use maestro_protocols::record::{DecodeError, Key, Position, Queue, Record, Table};
 use maestro_protocols::{Code, Problem};
 use parking_lot::Mutex;
@@ -26,7 +37,9 @@ use tokio::sync::watch;
 pub use self::batch::Batch;
 use self::batch::{prefix_of, row_key};
 use self::index::{Index, Order};
-use self::keeper::Open;
+use self::layout::Layout;
+pub use self::maintenance::{Extent, Row, read_backup, restore};
+use self::open::Open;
 use crate::supervision::Alarm;
 
 /// The most that [`Store::head`] returns at once, which bounds a consumer's memory and its turn.
@@ -37,6 +50,8 @@ const HEAD_BYTES: usize = 1 << 20;
 pub enum StoreError {
     #[error("the store is not open")]
     Closed,
+    #[error(transparent)]
+    CannotOpen(Problem),
     #[error("the store failed: {0}")]
     Failed(String),
     #[error("a record in `{table}` cannot be read")]
@@ -45,6 +60,9 @@ pub enum StoreError {
 
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
+        if let StoreError::CannotOpen(problem) = error {
+            return problem;
+        }
         let message = format!("The daemon cannot do this now: {:#}", anyhow::Error::from(error));
         Self::new(
             Code::StoreUnavailable,
@@ -61,18 +79,27 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 pub struct Store(Arc<Shared>);
 
 struct Shared {
-    directory: PathBuf,
+    layout: Layout,
+    outage: Mutex<Outage>,
     open: Mutex<Result<Open>>,
     is_open: watch::Sender<bool>,
     consumers: Mutex<HashMap<&'static str, Alarm>>,
     keeper: Mutex<Option<Alarm>>,
 }
 
+/// What has kept the store closed since it was last open.
+#[derive(Default)]
+struct Outage {
+    problem: Option<Problem>,
+    full_since: Option<Timestamp>,
+}
+
 impl Store {
-    /// A store that keeps `db/` and `journal/` in `directory`. It is closed until its [actor](Self::spec) runs.
+    /// A store that keeps its files in `directory`. It is closed until its [actor](Self::spec) runs.
     pub fn new(directory: PathBuf) -> Self {
         Self(Arc::new(Shared {
-            directory,
+            layout: Layout(directory),
+            outage: Mutex::default(),
             open: Mutex::new(Err(StoreError::Closed)),
             is_open: watch::Sender::new(false),
             consumers: Mutex::default(),
@@ -82,9 +109,17 @@ impl Store {
 
     /// Waits for the store to be open, but no longer than `patience`.
     pub async fn opened(&self, patience: Duration) -> Result<()> {
+        if let Some(hopeless) = self.problem().filter(|problem| problem.code == Code::StoreTooNew) {
+            return Err(StoreError::CannotOpen(hopeless));
+        }
         let mut is_open = self.0.is_open.subscribe();
         let opened = tokio::time::timeout(patience, is_open.wait_for(|&open| open)).await;
-        opened.map(drop).map_err(|_| StoreError::Closed)
+        opened.map(drop).map_err(|_| self.problem().map_or(StoreError::Closed, StoreError::CannotOpen))
+    }
+
+    /// Why the latest try to open the store failed, until one succeeds.
+    pub fn problem(&self) -> Option<Problem> {
+        self.0.outage.lock().problem.clone()
     }
 
     /// Rings `alarm` whenever something is appended to `queue`, in place of any earlier alarm.
@@ -97,7 +132,9 @@ impl Store {
             return Ok(());
         }
         let queues = batch.queues();
-        self.with(|open| open.write(batch))?;
+        if self.with(|open| open.write(batch).map(|()| open.wants_snapshot))? {
+            self.wake_keeper();
+        }
         let consumers = self.0.consumers.lock();
         queues.iter().filter_map(|queue| consumers.get(queue)).for_each(Alarm::ring);
         Ok(())
@@ -230,11 +267,22 @@ impl Store {
     fn fail_locked(&self, open: &mut Result<Open>, error: &anyhow::Error) -> StoreError {
         let failure = || StoreError::Failed(format!("{error:#}"));
         if open.is_ok() {
-            *open = Err(failure());
-            self.0.is_open.send_replace(false);
-            self.0.keeper.lock().iter().for_each(Alarm::ring);
+            self.note_if_full(error);
+            self.close(open, failure());
+            self.wake_keeper();
         }
         failure()
+    }
+
+    fn close(&self, open: &mut Result<Open>, why: StoreError) {
+        self.0.is_open.send_replace(false);
+        let files = std::mem::replace(open, Err(why));
+        // sled writes as it is dropped.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(files)));
+    }
+
+    fn wake_keeper(&self) {
+        self.0.keeper.lock().iter().for_each(Alarm::ring);
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use maestro_runtime::store::{Batch, Store};
 
-use crate::{QUEUE, ROW, ROWS, crash, with_store};
+use crate::harness::{QUEUE, ROW, ROWS, crash, take_alerts, with_store};
 
 type Model = BTreeMap<(String, u64), String>;
 
@@ -66,6 +66,7 @@ async fn reads_agree_with_a_map_through_spills_crashes_and_restarts() {
                     assert_agrees(store, &model);
                 }
             }
+            assert_eq!(take_alerts(store), []);
         })
         .await;
     }
