@@ -1,8 +1,6 @@
 //! The daemon: claims the home, assembles the tree and runs it until it is told to stop.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -13,8 +11,8 @@ use maestro_inbox::Inbox;
 use maestro_jobs::Jobs;
 use maestro_outbox::{Outbox, Transport};
 use maestro_protocols::frame::Mode;
-use maestro_protocols::operations::{Reload, Stop};
-use maestro_protocols::{Channel, Code, Problem};
+use maestro_protocols::operations::Reload;
+use maestro_protocols::{Channel, Problem};
 use maestro_runtime::store::Store;
 use maestro_runtime::supervision::{Handle, Strategy, Supervisor};
 use maestro_runtime::{Outcome, Router, telemetry};
@@ -25,16 +23,15 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::link;
 
-/// Long enough for a daemon that is on its way out to drain.
-const TIME_TO_TAKE_OVER: Duration = Duration::from_secs(30);
-
 pub fn run(home: &Home, mode: Mode) -> Result<(), Problem> {
     if mode == Mode::OnDemand {
         // Ctrl-C is meant for the command that started us.
         let _ = nix::unistd::setsid();
     }
     let config = Config::load_or_last_good(home.prepare()?, mode)?;
-    let Some(_lock) = claim(&config.home, mode)? else { return Ok(()) };
+    // An on-demand daemon gives way to any other.
+    let lock = if mode == Mode::OnDemand { config.home.lock()? } else { Some(link::claim(&config.home)?) };
+    let Some(_lock) = lock else { return Ok(()) };
     // reqwest is built without a TLS provider of its own, so that only one is linked.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -51,36 +48,14 @@ pub fn run(home: &Home, mode: Mode) -> Result<(), Problem> {
     runtime.block_on(serve(config)).map_err(Problem::internal)
 }
 
-/// An on-demand daemon gives way to any other, and gets `None`. The agent gives way only to itself.
-fn claim(home: &Home, mode: Mode) -> Result<Option<File>, Problem> {
-    if mode == Mode::OnDemand {
-        return home.lock();
-    }
-    let taken = |by: String| {
-        let message = format!("maestro is already running in {}{by}", home.path().display());
-        Problem::new(Code::AlreadyRunning, message, "Use that one, or end it with `maestro stop`")
-    };
-    let lock = link::wait_for(TIME_TO_TAKE_OVER, || {
-        let lock = home.lock()?;
-        if lock.is_none()
-            && let Some(mut holder) = link::connect_if_running(home)?
-        {
-            match holder.daemon.mode {
-                Mode::Agent => return Err(taken(format!(", as process {}", holder.daemon.pid))),
-                Mode::OnDemand => drop(holder.call(&Stop)),
-            }
-        }
-        Ok(lock)
-    });
-    lock?.map(Some).ok_or_else(|| taken(String::new()))
-}
-
 async fn serve(config: Config) -> Result<()> {
     let (shutdown, reloader) = (Shutdown::default(), Handle::default());
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let shutdown = shutdown.clone();
         on_signal(kind, move || shutdown.notify_one())?;
     }
+    // A limit on the size of files is then an error, as a full disk is, and not the end of the process.
+    on_signal(SignalKind::from_raw(nix::libc::SIGXFSZ), || ())?;
     let to_reload = reloader.clone();
     on_signal(SignalKind::hangup(), move || drop(to_reload.call(|reply| reply)))?;
 
@@ -163,7 +138,7 @@ fn assemble(
         .child(Alerts::spec(config.clone(), store.clone(), root.tree()))
         .child(jobs.supervisor(&mut router))
         .child(Inbox::spec(config.clone(), store.clone(), &mut router, status.clone()));
-    maestro_steward::route(&mut router, config, store);
+    maestro_steward::route(&mut router, store);
 
     let reloader = Reloader::spec(reloader, config.clone(), dependants, &mut storeless);
     let children = [

@@ -1,16 +1,19 @@
 //! How a command reaches the daemon, starting one if need be.
 
+use std::fs::File;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use maestro_config::{Config, Home};
 use maestro_control::Client;
 use maestro_protocols::frame::Mode;
-use maestro_protocols::operations::{Access, Operation};
+use maestro_protocols::operations::{Access, Operation, Stop};
 use maestro_protocols::{Code, Problem};
 
 const READ_ONLY: &str = "MAESTRO_READ_ONLY";
 const TIME_TO_START: Duration = Duration::from_secs(20);
+/// Long enough for a daemon that is on its way out to drain.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(30);
 
 pub fn check_access(access: Access) -> Result<(), Problem> {
     let is_read_only = std::env::var_os(READ_ONLY).is_some_and(|value| !value.is_empty() && value != "0");
@@ -57,6 +60,27 @@ pub fn connect_if_running(home: &Home) -> Result<Option<Client>, Problem> {
         Err(problem) if problem.code == Code::NotRunning => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Takes the home's lock, from an on-demand daemon if need be, but never from the agent.
+pub fn claim(home: &Home) -> Result<File, Problem> {
+    let taken = |by: String| {
+        let message = format!("maestro is already running in {}{by}", home.path().display());
+        Problem::new(Code::AlreadyRunning, message, "End it with `maestro stop` first")
+    };
+    let lock = wait_for(TIME_TO_LEAVE, || {
+        let lock = home.lock()?;
+        if lock.is_none()
+            && let Some(mut holder) = connect_if_running(home)?
+        {
+            match holder.daemon.mode {
+                Mode::Agent => return Err(taken(format!(", as process {}", holder.daemon.pid))),
+                Mode::OnDemand => drop(holder.call(&Stop)),
+            }
+        }
+        Ok(lock)
+    });
+    lock?.ok_or_else(|| taken(String::new()))
 }
 
 fn start_on_demand(home: &Home) -> Result<Child, Problem> {

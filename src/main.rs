@@ -20,6 +20,7 @@ fn main() -> ExitCode {
     if arguments.next_if(|first| first == maestro_jobs::REHEARSE).is_some() {
         return maestro_rehearsal::run(arguments);
     }
+    maestro_launchd::trim_captured_stderr();
     match Cli::try_parse() {
         Ok(cli) => {
             let console = Console { json: cli.json };

@@ -55,6 +55,13 @@ struct Variable {
 }
 
 impl Secrets {
+    pub fn read(
+        path: &Path,
+        environment: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Self, Problem> {
+        Self::parse(path, &crate::files::read(path)?, environment)
+    }
+
     /// The file wins over the environment, so that a stray variable cannot switch accounts.
     pub(crate) fn parse(
         path: &Path,
@@ -128,11 +135,7 @@ mod tests {
     fn read(file: &str, environment: &[(&str, &str)]) -> Result<Secrets, Problem> {
         let path = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&path, file).unwrap();
-        Secrets::parse(
-            path.path(),
-            &crate::files::read(path.path())?,
-            environment.iter().map(|(name, value)| (name.into(), value.into())),
-        )
+        Secrets::read(path.path(), environment.iter().map(|(name, value)| (name.into(), value.into())))
     }
 
     #[test]

@@ -2,21 +2,18 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use maestro_config::Home;
-use maestro_protocols::frame::Mode;
+
+use maestro_protocols::Problem;
 use maestro_protocols::maintenance::{BackUpStore, VerifyStore};
-use maestro_protocols::operations::{Access, Stop};
-use maestro_protocols::{Code, Problem};
+use maestro_protocols::operations::Access;
 use maestro_steward::{REVIEW, check_backup, open_backup};
 
 use crate::console::{Console, print};
 use crate::link::{self, call};
 
-/// Long enough for an on-demand daemon to drain.
-const TIME_TO_LEAVE: Duration = Duration::from_secs(30);
 const PRINT_BYTES: usize = 1 << 16;
 
 #[derive(Args)]
@@ -80,29 +77,11 @@ fn verify(home: &Home, console: Console) -> Result<(), Problem> {
 fn restore(home: &Home, file: &Path, console: Console) -> Result<(), Problem> {
     link::check_access(Access::Write)?;
     let (backup, home) = (check_backup(file)?, home.prepare()?);
-    console.show(&maestro_steward::restore(&home, &claim(&home)?, backup)?, |restored| {
+    console.show(&maestro_steward::restore(&home, &link::claim(&home)?, backup)?, |restored| {
         let (rows, as_of, aside) =
             (restored.backup.rows, restored.backup.as_of, restored.set_aside.display());
         format!("Restored {rows} records as of {as_of}. The store they replace is in {aside}.\n{REVIEW}.")
     })
-}
-
-/// Takes the home from an on-demand daemon, but not from the agent.
-fn claim(home: &Home) -> Result<File, Problem> {
-    let running = || {
-        let message = format!("maestro is running in {}", home.path().display());
-        Problem::new(Code::AlreadyRunning, message, "End it with `maestro stop`, then restore")
-    };
-    let lock = link::wait_for(TIME_TO_LEAVE, || {
-        if let Some(mut holder) = link::connect_if_running(home)? {
-            match holder.daemon.mode {
-                Mode::Agent => return Err(running()),
-                Mode::OnDemand => drop(holder.call(&Stop)),
-            }
-        }
-        home.lock()
-    });
-    lock?.ok_or_else(running)
 }
 
 /// With `--json` the lines become the items of the usual envelope's `data`.

@@ -68,7 +68,7 @@ fn a_mistake_in_the_settings_is_named_by_whichever_command_meets_it() {
         let output = world.command(arguments).output().unwrap();
         let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(
-            said.contains("line 4: unknown key `max_session`")
+            said.contains("line 6: unknown key `max_session`")
                 && said.contains("Change it to `max_sessions`"),
             "{said}"
         );

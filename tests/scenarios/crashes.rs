@@ -7,29 +7,19 @@ use std::process::Command;
 use maestro_fakes::world::{self, World};
 use nix::sys::signal::Signal;
 
-use crate::{Gate, REPEAT_LABEL, bash, outcomes, sent_to};
+use crate::{Gate, STUBBORN, bash, family, heard, outcomes, sent_to, survivors};
 
 on_both_engines! {
     twenty_chats_in_flight_and_five_more_survive_kill_9_of_the_daemon,
     a_session_killed_before_any_output_answers,
     a_session_killed_as_its_first_turn_opens_answers,
+    a_transcript_that_holds_no_message_is_replaced,
     a_session_killed_before_its_first_reply_answers,
     a_session_killed_mid_stream_answers,
     a_session_killed_during_a_shell_command_answers_and_leaves_nothing,
     killing_any_actor_mid_traffic_loses_nothing,
     stop_a_timeout_and_a_shutdown_each_end_the_whole_family,
     sigterm_suspends_a_long_turn_and_the_next_daemon_finishes_it,
-}
-
-/// Starts a process that outlives its shell and ignores SIGTERM.
-const STUBBORN: &str = "(trap '' TERM HUP; exec sleep 600) >/dev/null 2>&1 &";
-
-fn survivors(pids: &BTreeSet<u32>) -> Vec<u32> {
-    world::processes().into_keys().filter(|pid| pids.contains(pid)).collect()
-}
-
-fn family(world: &World) -> BTreeSet<u32> {
-    world.session_processes().into_keys().collect()
 }
 
 fn kill_session(world: &World) {
@@ -89,6 +79,23 @@ fn a_session_killed_as_its_first_turn_opens_answers(mut world: World) {
     assert_answered_after_a_crash(&world);
 }
 
+/// What a kill just after `init` usually leaves: an id that can be neither resumed nor begun.
+fn a_transcript_that_holds_no_message_is_replaced(mut world: World) {
+    world.start().reply_to(1, "hello");
+    world.end(Signal::SIGTERM);
+    for project in world.transcripts().read_dir().unwrap() {
+        for file in project.unwrap().path().read_dir().unwrap().map(|file| file.unwrap().path()) {
+            if file.is_file() {
+                let text = fs::read_to_string(&file).unwrap();
+                fs::write(file, text.lines().find(|line| line.contains("queue-operation")).unwrap_or(""))
+                    .unwrap();
+            }
+        }
+    }
+    assert_eq!(world.start().reply_to(1, "again"), "again");
+    assert_eq!(outcomes(&world, 2), ["session_lost", "answered"]);
+}
+
 fn a_session_killed_before_its_first_reply_answers(mut world: World) {
     world.start().telegram.say(1, "[[sleep 4]] [[say the answer in full]]");
     world.until("the prompt is in the transcript", |world| {
@@ -125,7 +132,7 @@ fn killing_any_actor_mid_traffic_loses_nothing(mut world: World) {
     Gate::install(&mut world).start().reply_to(1, "hello");
     let paths: Vec<_> =
         world.actors().iter().map(|actor| actor["path"].as_str().unwrap().to_owned()).collect();
-    assert_eq!(paths.len(), 15, "{paths:?}");
+    assert_eq!(paths.len(), 18, "{paths:?}");
     let actor =
         |path: &str| world.actors().into_iter().find(|actor| actor["path"] == path).unwrap_or_default();
 
@@ -158,16 +165,8 @@ fn killing_any_actor_mid_traffic_loses_nothing(mut world: World) {
         world.until_quiet();
         fs::remove_file(world.in_workspace("open")).unwrap();
 
-        let mut heard = Vec::new();
-        for sent in &world.telegram.sent()[earlier..] {
-            let reply = (sent.chat_id, sent.text.trim_start_matches(REPEAT_LABEL).to_owned());
-            if !(sent.text.starts_with(REPEAT_LABEL) && heard.contains(&reply)) {
-                heard.push(reply);
-            }
-        }
-        heard.sort_by_key(|(chat, _)| *chat);
         expected.sort_by_key(|(chat, _)| *chat);
-        assert_eq!(heard, expected, "after killing {path}");
+        assert_eq!(heard(&world, earlier), expected, "after killing {path}");
     }
     assert!(world.end(Signal::SIGTERM).success());
     assert_eq!(family(&world), BTreeSet::new());

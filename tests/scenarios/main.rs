@@ -2,7 +2,9 @@
 //!
 //! Those named `claude` need the Claude Code CLI on PATH, and run with `cargo test -- --ignored`.
 
-use maestro_fakes::world::{Engine, World};
+use std::collections::BTreeSet;
+
+use maestro_fakes::world::{Engine, World, processes};
 
 /// Runs each scenario on the stand-in and on the real CLI, so that the two cannot drift apart.
 macro_rules! on_both_engines {
@@ -24,17 +26,24 @@ macro_rules! on_both_engines {
     )+};
 }
 
+mod alerts;
+mod budget;
+mod chaos;
 mod commands;
 mod control;
 mod crashes;
 mod delivery;
+mod governor;
+mod halt;
 mod jobs;
+mod reload;
 mod service;
 mod sessions;
 mod store;
 mod telegram;
 mod terminal;
 mod trace;
+mod watchdog;
 
 const MAESTRO: &str = env!("CARGO_BIN_EXE_maestro");
 
@@ -95,4 +104,45 @@ fn problems(world: &World) -> Vec<String> {
         .iter()
         .map(|problem| problem["message"].as_str().unwrap().to_owned())
         .collect()
+}
+
+/// What each chat has heard since the bot's message at `from`, by chat, without labelled copies.
+fn heard(world: &World, from: usize) -> Vec<(i64, String)> {
+    let mut heard = Vec::new();
+    for sent in &world.telegram.sent()[from..] {
+        let reply = (sent.chat_id, sent.text.trim_start_matches(REPEAT_LABEL).to_owned());
+        if !(sent.text.starts_with(REPEAT_LABEL) && heard.contains(&reply)) {
+            heard.push(reply);
+        }
+    }
+    heard.sort_by_key(|(chat, _)| *chat);
+    heard
+}
+
+/// Starts a process that outlives its shell and ignores SIGTERM.
+const STUBBORN: &str = "(trap '' TERM HUP; exec sleep 600) >/dev/null 2>&1 &";
+
+fn survivors(pids: &BTreeSet<u32>) -> Vec<u32> {
+    processes().into_keys().filter(|pid| pids.contains(pid)).collect()
+}
+
+fn family(world: &World) -> BTreeSet<u32> {
+    world.session_processes().into_keys().collect()
+}
+
+/// The principal who gets the alerts, in the scenarios that look at them.
+const OWNER: i64 = 64;
+
+fn alerting(world: &mut World) -> &mut World {
+    world.set("alerts.to", format!(r#"["telegram:{OWNER}"]"#))
+}
+
+fn await_alert(world: &World, words: &str) {
+    world.telegram.wait_until(|telegram| {
+        telegram.sent.iter().any(|sent| sent.chat_id == OWNER && sent.text.contains(words))
+    });
+}
+
+fn await_note(world: &World, note: &str) {
+    world.until(&format!("status says {note}"), |world| world.text(&["status"]).contains(note));
 }

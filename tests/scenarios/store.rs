@@ -4,11 +4,12 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use maestro_fakes::telegram::{Fault, Method};
 use maestro_fakes::world::World;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::{sent_to, world};
+use crate::{Gate, OWNER, alerting, await_alert, sent_to, world};
 
 fn edit(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = fs::read(file).unwrap();
@@ -126,4 +127,52 @@ fn export_prints_every_record_and_read_only_refuses_only_a_restore() {
     let rows = world.data(&["store", "backup", "copy"])["rows"].clone();
     assert_eq!(world.data(&["store", "export", "copy"]).as_array().unwrap().len(), rows);
     assert_eq!(world.refusal(&["store", "restore", "copy"]), (1, "READ_ONLY".into()));
+}
+
+#[test]
+fn a_restore_holds_what_was_pending_until_the_owner_has_looked() {
+    let mut world = world();
+    Gate::install(alerting(&mut world)).start();
+    world.telegram.intercept(|call| (call.method == Method::SendMessage).then_some(Fault::BadGateway));
+    world.telegram.say(1, "unsent");
+    world.telegram.say(2, &Gate::message("unfinished"));
+    Gate::await_arrival(&world, "unfinished");
+    world.until("a reply is stuck", |world| world.text(&["outbox", "list"]).contains("unsent"));
+    world.text(&["store", "backup", "copy"]);
+    world.end(Signal::SIGKILL);
+
+    world.telegram.heal();
+    Gate::open(&world);
+    world.text(&["store", "restore", "copy"]);
+    await_alert(world.start(), "was restored");
+    world.until_quiet();
+    assert!(world.telegram.sent().iter().all(|sent| sent.chat_id == OWNER));
+
+    world.text(&["job", "retry", "2"]);
+    world.text(&["outbox", "retry", "1"]);
+    world.until_quiet();
+    assert!(sent_to(&world, 1)[0].ends_with("unsent") && sent_to(&world, 2) == ["unfinished"]);
+}
+
+/// A limit on the size of the daemon's files stands in for a full disk, which needs no root.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_stops_acknowledgements_and_not_the_daemon_and_heals() {
+    let mut world = world();
+    alerting(&mut world).start().reply_to(1, "before");
+    let limit = |bytes: &str| {
+        let arguments = [format!("--pid={}", world.daemon_pid()), format!("--fsize={bytes}:")];
+        assert!(std::process::Command::new("prlimit").args(arguments).status().unwrap().success());
+    };
+    world.until_quiet();
+    limit("0");
+    world.telegram.say(1, "during");
+    crate::await_note(&world, "is full");
+    assert_eq!(world.telegram.unconfirmed(), 1);
+
+    limit("unlimited");
+    await_alert(&world, "The disk was full");
+    world.until_quiet();
+    assert_eq!(crate::heard(&world, 0)[..2], [(1, "before".into()), (1, "during".into())]);
+    assert!(world.end(Signal::SIGTERM).success());
 }

@@ -25,9 +25,7 @@ fn nothing_is_confirmed_while_it_cannot_be_stored() {
     fs::create_dir_all(world.home.join("state")).unwrap();
     fs::write(world.home.join("state/journal"), "in the way").unwrap();
     world.telegram.say(1, "patient");
-    world
-        .launch()
-        .until("status says why", |world| world.text(&["status"]).contains("cannot read the journal"));
+    world.launch().until("status says why", |world| world.text(&["status"]).contains("cannot be opened"));
     assert_eq!(world.telegram.unconfirmed(), 1);
 
     fs::remove_file(world.home.join("state/journal")).unwrap();
@@ -187,4 +185,15 @@ fn a_missing_token_leaves_the_rest_running() {
     fs::write(world.home.join(".env"), "").unwrap();
     assert_eq!(world.start().text(&["ask", "hello"]), "hello\n");
     assert!(problems(&world)[0].contains("TELEGRAM_BOT_TOKEN is missing"));
+}
+
+#[test]
+fn forwarded_words_are_marked_obeyed_by_nobody_and_end_the_grants_until_new() {
+    let mut world = world();
+    Gate::install(&mut world).start().telegram.push(Inbound::new(1, "/halt").forwarded_from("Someone Else"));
+    assert_eq!(world.telegram.wait_sent_at(0).text, "/halt");
+    assert!(world.reply_to(1, "[[recall]]").contains(r#"those of "Someone Else""#));
+    assert!(world.reply_to(1, &crate::bash("echo ran")).contains("maestro denied Bash"));
+    world.reply_to(1, "/new");
+    assert_eq!(world.reply_to(1, &crate::bash("echo ran")), "tool result: ran");
 }

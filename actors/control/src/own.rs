@@ -14,7 +14,9 @@ pub fn route(router: &mut Router, observer: &Observer, shutdown: &Shutdown) {
             Ok(())
         })
         .on(&observer.tree, async |tree: Tree, GetTree| Ok(tree.view()))
-        .on(&observer.tree, async |tree: Tree, KillActor { actor, panic }| Ok(ActorPath { path: if panic { tree.panic(&actor) } else { tree.kill(&actor) }? }))
+        .on(&observer.tree, async |tree: Tree, KillActor { actor, panic }| {
+            Ok(ActorPath { path: if panic { tree.panic(&actor) } else { tree.kill(&actor) }? })
+        })
         .on(&observer.tree, async |tree: Tree, RestartActor { actor }| {
             let (path, restarted) = tree.restart(&actor)?;
             restarted.await?;

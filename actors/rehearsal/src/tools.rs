@@ -21,7 +21,7 @@ const MOST_OUTPUT_BYTES: u64 = 256 * 1024;
 
 /// Asks the hook and then, for a tool that can change things, for permission. No answer is a denial.
 pub fn authorize(pipe: &mut Pipe, call: ToolCall) -> Result<Permission, Stop> {
-let (name, input) = (&*call.tool_name.clone(), call.tool_input.clone());
+    let (name, input) = (&*call.tool_name.clone(), call.tool_input.clone());
     let unanswered = || Permission::Deny { message: format!("Nobody was there to allow {name}.") };
     if pipe.is_hooked() {
         match pipe.ask(Question::HookCallback { input: call })? {

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use maestro_config::{Config, Home};
+use maestro_config::Home;
 use maestro_protocols::maintenance::{BackUpStore, Backup, Restored, Verdict, VerifyStore};
 use maestro_protocols::tables::{PROCESSES, RESTORED_AT};
 use maestro_protocols::{Code, Problem};
@@ -21,7 +21,7 @@ use self::schema::Schema;
 pub const REVIEW: &str = "Jobs and replies that were pending in it may have been dealt with since, so they are held \
                           for review: see `maestro job list --state dead` and `maestro outbox list`";
 
-pub fn route(router: &mut Router, _: &Config, store: &Store) {
+pub fn route(router: &mut Router, store: &Store) {
     router
         .on(store, |store: Store, VerifyStore| blocking(move || verify(&store)))
         .on(store, |store: Store, BackUpStore { file }| blocking(move || back_up(&store, file)));

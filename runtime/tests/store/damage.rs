@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 use maestro_protocols::Code;
+use maestro_protocols::record::Table;
 use maestro_runtime::store::{Batch, Store};
 use tempfile::TempDir;
 
@@ -121,8 +122,11 @@ async fn a_row_that_sled_loses_in_silence_is_noticed_and_few_damaged_sleds_are_k
 async fn damage_to_sled_that_is_met_while_running_is_mended() {
     let [directory, _] = stopped_and_killed().await;
     with_store(directory.path(), async |store, _| {
+        // More than sled keeps in memory.
+        let (filler, text) = (Table::<u64, String>::new("filler"), "x".repeat(3000));
+        (0..3000).for_each(|key| store.write(Batch::of(|batch| batch.put(filler, &key, &text))).unwrap());
         edit(&directory.path().join("db/db"), |bytes| bytes.fill(0x55));
-        assert!(store.first(ROW, usize::MAX).is_err());
+        assert!(store.first(filler, usize::MAX).is_err());
         store.opened(PATIENCE).await.unwrap();
         assert_eq!(missing_rows(store), [0; 0]);
         assert_eq!(take_alerts(store).len(), 1);

@@ -55,7 +55,7 @@ async fn what_an_actor_reports_is_shown_until_it_is_withdrawn_or_the_instance_en
     let world = World::with(OneForOne, budget(5), "a").await;
     let problem = Problem::new(Code::ChannelUnavailable, "The token is refused", "Set a new one");
     let reporter = world.probe("a").ask(|_, cx| cx.report()).await;
-    let shown = || (world.view("a").activity, world.view("a").problem);
+    let shown = || (world.view("a").activity, world.view("a").problems.pop());
 
     reporter.activity("polling");
     reporter.problem(Some(problem.clone()));

@@ -218,15 +218,7 @@ impl World {
 
     /// Every actor, parents first.
     pub fn actors(&self) -> Vec<Value> {
-        let (mut actors, mut next) = (vec![self.data(&["tree"])], 0);
-        while let Some(actor) = actors.get_mut(next) {
-            let Value::Array(children) = actor["children"].take() else {
-                panic!("an actor without children")
-            };
-            actors.extend(children);
-            next += 1;
-        }
-        actors
+        flatten(self.data(&["tree"]))
     }
 
     pub fn actor(&self, name: &str) -> Value {
@@ -260,6 +252,16 @@ impl Drop for World {
         }
         self.session_processes().into_keys().for_each(|pid| send(pid, Signal::SIGKILL));
     }
+}
+
+pub fn flatten(tree: Value) -> Vec<Value> {
+    let (mut actors, mut next) = (vec![tree], 0);
+    while let Some(actor) = actors.get_mut(next) {
+        let Value::Array(children) = actor["children"].take() else { panic!("an actor without children") };
+        actors.extend(children);
+        next += 1;
+    }
+    actors
 }
 
 pub fn claude() -> PathBuf {

@@ -19,6 +19,7 @@ pub struct Inbound {
     age: Duration,
     photo: bool,
     by_bot: bool,
+    forwarded_from: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +47,7 @@ impl Inbound {
             age: Duration::ZERO,
             photo: false,
             by_bot: false,
+            forwarded_from: None,
         }
     }
 
@@ -89,6 +91,10 @@ impl Inbound {
         Self { photo: true, ..self }
     }
 
+    pub fn forwarded_from(self, author: &'static str) -> Self {
+        Self { forwarded_from: Some(author), ..self }
+    }
+
     /// The sender is another bot.
     pub fn by_bot(self) -> Self {
         Self { by_bot: true, ..self }
@@ -109,6 +115,10 @@ impl Inbound {
         };
         let mut message = envelope(self.chat, message_id, &user, self.age);
 
+        if let Some(author) = self.forwarded_from {
+            message["forward_origin"] =
+                json!({ "type": "hidden_user", "date": 1, "sender_user_name": author });
+        }
         if self.photo {
             message["photo"] = json!([{ "file_id": "photo", "file_unique_id": "unique", "file_size": 1400, "width": 90, "height": 51 }]);
         }
