@@ -1,11 +1,12 @@
 //! What the daemon costs to start, to keep and to flood.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use maestro_config::Home;
 use maestro_control::Client;
 use maestro_fakes::telegram::Method;
-use maestro_fakes::world::{Engine, World};
+use maestro_fakes::world::{Engine, World, stdout_of};
 use maestro_protocols::MessageKey;
 use maestro_protocols::operations::{AwaitAnswer, GetStatus, GetTree, MarkRead, Say};
 use nix::sys::signal::Signal;
@@ -61,14 +62,36 @@ fn start_to_first_poll(world: &mut World, signal: Signal) -> Samples {
 pub fn start() {
     let mut world = crate::world(Engine::Rehearsal);
     report("start to first poll", start_to_first_poll(world.start(), Signal::SIGTERM), "40 ms");
-    build_history(&world, 100_000);
+    start_with_history(world, 100_000, ["150 ms", ""]);
+}
+
+pub fn history() {
+    let mut world = crate::world(Engine::Rehearsal);
+    world.start();
+    start_with_history(world, 1_000_000, ["", "60 MiB"]);
+}
+
+fn start_with_history(mut world: World, messages: usize, [time_target, memory_target]: [&str; 2]) {
+    let resident = |world: &World| format!("{:.1} MiB", usage(world.daemon_pid()).resident_mib);
+    build_history(&world, messages);
+    report(&format!("RSS after {messages} messages, with no restart"), resident(&world), memory_target);
     report(
-        "  with 100,000 messages of history, after kill -9",
+        "  start to first poll, after kill -9",
         start_to_first_poll(&mut world, Signal::SIGKILL),
-        "150 ms",
+        time_target,
     );
-    report("  the same after a clean stop", start_to_first_poll(&mut world, Signal::SIGTERM), "150 ms");
-    report("  RSS then", format!("{:.1} MiB", usage(world.daemon_pid()).resident_mib), "");
+    report("  the same after a clean stop", start_to_first_poll(&mut world, Signal::SIGTERM), time_target);
+    report("  RSS then", resident(&world), memory_target);
+    let mut du = Command::new("du");
+    du.args(["-shc", "db", "journal", "snapshots"]).current_dir(world.home.join("state"));
+    report(
+        "  on the disk",
+        stdout_of(du.output().unwrap()).trim().replace('\t', " ").replace('\n', ", "),
+        "",
+    );
+    world.end(Signal::SIGKILL);
+    std::fs::remove_dir_all(world.home.join("state/db")).unwrap();
+    report("  start with db/ deleted", format!("{:.0?}", timed(|| _ = world.start())), "");
 }
 
 pub fn recovery() {

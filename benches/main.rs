@@ -7,7 +7,7 @@ mod meter;
 
 use maestro_fakes::world::{Engine, World};
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 8] = [
     ("reply", latency::reply_on_rehearsal),
     ("claude", latency::reply_through_claude),
     ("commands", latency::commands),
@@ -15,6 +15,7 @@ const BENCHMARKS: [(&str, fn()); 7] = [
     ("recovery", footprint::recovery),
     ("intake", footprint::intake),
     ("idle", footprint::idle),
+    ("history", footprint::history),
 ];
 
 fn main() {
@@ -22,7 +23,8 @@ fn main() {
     let names = BENCHMARKS.map(|(name, _)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {names:?}");
     for (name, run) in BENCHMARKS {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+        // A million messages take a quarter of an hour.
+        if wanted.is_empty() && name != "history" || wanted.iter().any(|wanted| wanted == name) {
             println!("\n{name}");
             run();
         }
@@ -32,6 +34,6 @@ fn main() {
 /// An agent with default settings, but for a budget that no benchmark reaches.
 fn world(engine: Engine) -> World {
     let mut world = World::new(env!("CARGO_BIN_EXE_maestro"), engine);
-    world.set("governor.daily_budget_usd", 1e6);
+    world.set("governor.daily_budget_usd", 1e6).set("governor.monthly_budget_usd", 1e6);
     world
 }

@@ -270,17 +270,26 @@ pub enum Delta {
 }
 
 /// The state of a subscription's usage window.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RateLimit {
     pub status: RateLimitStatus,
     /// Unix seconds.
     pub resets_at: Option<i64>,
-    /// From 0 to 1. Given only as the limit comes near.
-    pub utilization: Option<f64>,
+    /// By name, such as `five_hour` and `seven_day`.
+    #[serde(default)]
+    pub unified_windows: BTreeMap<String, Window>,
     /// Past its window, a subscription can go on at a real price.
     #[serde(default)]
     pub is_using_overage: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Window {
+    /// From 0 to 1.
+    pub utilization: f64,
+    pub resets_at: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -125,7 +125,7 @@ fn a_subscription_limit_parks_work_until_its_reset(mut world: World) {
 fn a_subscription_is_governed_by_its_window_and_not_by_dollars(mut world: World) {
     subscribe(&mut world).set("governor.daily_budget_usd", 0.05).start().reply_to(1, DIME);
     assert_eq!(world.reply_to(TEAMMATE, "no dollars are spent"), "no dollars are spent");
-    world.reply_to(1, &window("allowed_warning", 0.9, Timestamp::now().as_second() + 3600));
+    world.reply_to(1, &window("allowed", 0.9, Timestamp::now().as_second() + 3600));
     assert!(world.reply_to(TEAMMATE, "held").contains("I cannot answer right now"));
     assert!(world.text(&["budget"]).starts_with("On a subscription, with 90% of its usage window gone"));
     assert_eq!(world.reply_to(1, "the rest is mine"), "the rest is mine");

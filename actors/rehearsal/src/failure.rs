@@ -1,6 +1,6 @@
 //! How the CLI reads an HTTP error from the Messages API.
 
-use maestro_protocols::claude::{ErrorClass, RateLimit, RateLimitStatus, TerminalReason};
+use maestro_protocols::claude::{ErrorClass, RateLimit, RateLimitStatus, TerminalReason, Window};
 
 use crate::script::Delivery;
 
@@ -51,10 +51,16 @@ impl Failure {
 pub fn usage_window(delivery: &Delivery, has_failed: bool) -> Option<RateLimit> {
     let header = |name| delivery.header(&format!("anthropic-ratelimit-unified-{name}"));
     let is_rejected = header("status")? == "rejected" && has_failed;
+    let five_hours = || {
+        Some(Window {
+            utilization: header("5h-utilization")?.parse().ok()?,
+            resets_at: header("5h-reset")?.parse().ok()?,
+        })
+    };
     Some(RateLimit {
         status: if is_rejected { RateLimitStatus::Rejected } else { RateLimitStatus::Allowed },
         resets_at: header("reset").and_then(|at| at.parse().ok()),
-        utilization: header("5h-utilization").and_then(|used| used.parse().ok()),
+        unified_windows: five_hours().map(|window| ("five_hour".into(), window)).into_iter().collect(),
         is_using_overage: false,
     })
 }

@@ -204,13 +204,15 @@ impl Dialogue {
     }
 
     fn hear_limit(&mut self, limit: RateLimit) {
-        let (is_rejected, resets_at) = (
-            limit.status == RateLimitStatus::Rejected,
-            limit.resets_at.and_then(|at| Timestamp::from_second(at).ok()),
-        );
-        self.limit_resets_at = resets_at.filter(|_| is_rejected);
-        let used = if is_rejected { 1.0 } else { limit.utilization.unwrap_or(0.0).min(0.99) };
-        self.report.window = resets_at.map(|resets_at| UsageWindow { used, resets_at });
+        let rejected_until = limit.resets_at.filter(|_| limit.status == RateLimitStatus::Rejected);
+        self.limit_resets_at = rejected_until.and_then(|at| Timestamp::from_second(at).ok());
+        // A call that was served shows that its window is not quite full.
+        let served = limit.unified_windows.into_values().filter_map(|window| {
+            let resets_at = Timestamp::from_second(window.resets_at).ok()?;
+            Some(UsageWindow { used: window.utilization.min(0.99), resets_at })
+        });
+        let full = self.limit_resets_at.map(|resets_at| UsageWindow { used: 1.0, resets_at });
+        self.report.window = served.chain(full).max_by(|a, b| a.used.total_cmp(&b.used));
         if limit.is_using_overage {
             self.report.billing = Some(Billing::Metered);
         }
