@@ -135,7 +135,7 @@ pub struct Governor {
     #[serde(deserialize_with = "fraction")]
     pub principal_share: f64,
     pub min_free_memory_mb: u32,
-    pub max_load_per_core: f64,
+    pub max_load_per_core: NonZeroU32,
 }
 
 impl Default for Governor {
@@ -147,7 +147,7 @@ impl Default for Governor {
             job_budget_usd: Usd(5.0),
             principal_share: 0.2,
             min_free_memory_mb: 512,
-            max_load_per_core: 8.0,
+            max_load_per_core: const { NonZeroU32::new(8).unwrap() },
         }
     }
 }

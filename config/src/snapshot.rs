@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use maestro_protocols::Problem;
+use maestro_protocols::{Code, Problem};
 
 use crate::files::{self, cannot_write};
 use crate::{Home, Secrets, Settings, parse};
@@ -18,6 +18,13 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub(crate) fn read(home: &Home) -> Result<Self, Problem> {
+        // A file that has gone is more likely an accident than a wish for the defaults.
+        for (path, copy) in home.configuration_files().iter().zip(home.last_good().configuration_files()) {
+            if !path.exists() && copy.metadata().is_ok_and(|copy| copy.len() > 0) {
+                let remedy = format!("Copy it back from {}, or make an empty one", copy.display());
+                return Err(Problem::new(Code::BadConfig, format!("{} is missing", path.display()), remedy));
+            }
+        }
         let [settings, secrets, charter] = home.configuration_files().map(|path| files::read(&path));
         let (settings, secrets, charter) = (settings?, secrets?, charter?);
         Ok(Self {

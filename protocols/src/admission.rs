@@ -22,6 +22,16 @@ pub struct Load {
     pub all: usize,
     /// Those that are not the principal's.
     pub others: usize,
+    /// The sum of their allowances.
+    pub reserved: Usd,
+}
+
+impl Load {
+    pub fn add(&mut self, is_principals: bool, allowance: Option<Usd>) {
+        self.all += 1;
+        self.others += usize::from(!is_principals);
+        self.reserved += allowance.unwrap_or_default();
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,8 +84,10 @@ pub struct Settlement {
     pub job: JobId,
     pub at: Timestamp,
     pub source: Address,
-    /// By model. `None` if the turn was killed before it could say, which the governor then estimates.
-    pub costs: Option<Vec<(String, Usd)>>,
+    /// By model, or with none, the estimate for a turn that was killed before it could say.
+    pub costs: Vec<(Option<String>, Usd)>,
+    /// How often it called the model.
+    pub calls: u32,
     pub billing: Option<Billing>,
     pub window: Option<UsageWindow>,
     pub health: Health,
@@ -118,13 +130,17 @@ pub struct UsageWindow {
 pub struct Meter {
     pub billing: Billing,
     pub window: Option<UsageWindow>,
-    /// A moving average.
-    pub usual_turn: Option<Usd>,
+    /// A moving average of what one call of the model costs.
+    pub usual_call: Option<Usd>,
     /// A cap that the owner has set for one day.
     pub raised: Option<(Date, Usd)>,
 }
 
 impl Meter {
+    pub fn estimate(&self, calls: u32) -> Usd {
+        Usd(f64::from(calls) * self.usual_call.map_or(0.05, |usual| usual.0))
+    }
+
     pub fn raised_on(&self, day: Date) -> Option<Usd> {
         self.raised.filter(|(raised, _)| *raised == day).map(|(_, cap)| cap)
     }

@@ -264,7 +264,7 @@ impl FromStr for Usd {
             .trim_start_matches('$')
             .parse()
             .ok()
-            .filter(|amount: &f64| amount.is_finite() && *amount >= 0.0);
+            .filter(|amount: &f64| (0.0..=1e6).contains(amount));
         amount
             .map(Self)
             .ok_or_else(|| BadName(format!("`{text}` is not an amount of dollars, such as 30 or 12.50")))

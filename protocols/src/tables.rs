@@ -47,6 +47,8 @@ tables! {
 
     // Sessions, each its own row.
     PROCESSES: Table<Address, ProcessStamp> = "sessions.processes";
+    /// How many tools a running turn has called. The scheduler removes the row when the turn ends.
+    TOOL_CALLS: Table<JobId, u32> = "sessions.calls";
 
     // The governor. The scheduler and the inbox append to its queue.
     GOVERNOR_COMMANDS: Queue<GovernorCommand> = "governor.queue";

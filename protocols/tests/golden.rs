@@ -98,7 +98,8 @@ fn samples() -> Samples {
         job: JobId(3),
         at: at(1),
         source: address.clone(),
-        costs: Some(vec![("model".into(), Usd(0.25))]),
+        costs: vec![(Some("model".into()), Usd(0.25))],
+        calls: 2,
         billing: Some(Billing::Subscription),
         window,
         health: Health::Down(Outage { problem: problem.clone(), until: Some(at(3)) }),
@@ -110,7 +111,7 @@ fn samples() -> Samples {
         Meter {
             billing: Billing::Subscription,
             window,
-            usual_turn: Some(Usd(1.0)),
+            usual_call: Some(Usd(1.0)),
             raised: Some((day, Usd(2.0))),
         },
     );

@@ -39,6 +39,10 @@ pub fn show(home: &Home, check: bool, console: Console) -> Result<(), Problem> {
     if check && home.is_halted() {
         return Err(Problem { code: Code::NotRunning, ..Problem::halted() });
     }
+    if let Some(Status { work: None, problems, .. }) = daemon.as_ref().filter(|_| check) {
+        let why = problems.first().cloned().unwrap_or_else(|| Problem::internal("The store is not open yet"));
+        return Err(Problem { code: Code::NotRunning, ..why });
+    }
     let cannot_start =
         daemon.is_none().then(|| Config::load_or_last_good(home.clone(), Mode::Agent).err()).flatten();
     console.show(&Health { home: home.path(), running, daemon, cannot_start }, |health| {
@@ -59,6 +63,7 @@ fn describe(status: &Status, home: &Path) -> String {
     let Status { agent, pid, version, .. } = status;
     let headline = match status.mode {
         _ if status.halted => format!("{agent} is halted"),
+        _ if status.work.is_none() => format!("{agent} is waiting for its store"),
         Mode::Agent => format!("{agent} is running"),
         Mode::OnDemand => {
             format!(

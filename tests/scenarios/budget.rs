@@ -17,6 +17,11 @@ on_both_engines! {
 /// Ten cents.
 const DIME: &str = "[[usage 0 5000]]";
 
+/// A turn of that many calls at ten cents.
+fn looks(calls: usize) -> String {
+    format!(r#"{DIME} [[tool Read {{"file_path":"absent"}}]]"#).repeat(calls)
+}
+
 fn spent_today(world: &World) -> f64 {
     world.data(&["budget"])["today"]["spent_usd"].as_f64().unwrap()
 }
@@ -59,6 +64,25 @@ fn a_dollar_cap_holds_under_fifty_requests_at_once_and_after_a_restart() {
 }
 
 #[test]
+fn long_turns_that_run_together_share_one_cap() {
+    let mut world = world();
+    world.set("governor.daily_budget_usd", 1).start().reply_to(1, "a cheap turn sets the expectation");
+    (1..=8).for_each(|chat| _ = world.telegram.say(chat, &looks(9)));
+    await_note(&world, "DEFER 8: Today's budget of $1.00 is spent");
+    assert!(spent_today(&world) < 1.0 + 8.0 * 0.1, "one call of each turn may be in flight");
+}
+
+#[test]
+fn a_raise_ends_the_wait_for_a_subscriptions_reset() {
+    let mut world = world();
+    let limit = window("rejected", 1.0, Timestamp::now().as_second() + 3600);
+    subscribe(&mut world).start().reply_to(1, &format!("{limit} [[status 429 x1]] [[say at last]]"));
+    await_note(&world, "DEFER 1: The Claude subscription has reached its usage limit");
+    world.text(&["budget", "raise", "30"]);
+    assert_eq!(world.telegram.wait_sent_at(1).text, "at last");
+}
+
+#[test]
 fn the_owner_is_warned_once_near_the_cap_and_once_at_it_and_keeps_the_last_share() {
     let mut world = world();
     alerting(&mut world).set("governor.monthly_budget_usd", 0.5).start();
@@ -80,10 +104,11 @@ fn the_owner_is_warned_once_near_the_cap_and_once_at_it_and_keeps_the_last_share
 fn spend_is_itemised_and_a_killed_turn_is_estimated() {
     let mut world = world();
     Gate::install(&mut world).set("agent.timezone", r#""Pacific/Kiritimati""#).start().reply_to(1, DIME);
-    world.telegram.say(2, &Gate::message("cut"));
+    world.telegram.say(2, &(looks(2) + &Gate::message("cut")));
     Gate::await_arrival(&world, "cut");
     world.end(Signal::SIGKILL);
-    world.start().until("the killed turn is paid for", |world| spent_today(world) == 0.2);
+    world.start().until("the killed turn is paid for", |world| spent_today(world) == 0.5);
+    assert_eq!(world.data(&["job", "show", "2"])["cost_usd"], 0.4);
 
     let day = Timestamp::now().in_tz("Pacific/Kiritimati").unwrap().date();
     let lines: Vec<_> = world
@@ -95,14 +120,15 @@ fn spend_is_itemised_and_a_killed_turn_is_estimated() {
         lines[3..],
         [
             format!("{day} telegram:1 rehearsal $0.10"),
-            format!("{day} telegram:2 (killed turns, estimated) $0.10")
+            format!("{day} telegram:2 (killed turns, estimated) $0.40")
         ]
     );
 }
 
 fn a_job_is_stopped_at_its_own_cap(mut world: World) {
-    let look = format!(r#"{DIME} [[tool Read {{"file_path":"absent"}}]]"#);
-    let notice = world.set("governor.job_budget_usd", 0.15).start().reply_to(1, &look.repeat(9));
+    world.set("governor.job_budget_usd", 0.29).start().reply_to(1, "warm, under a higher cap");
+    world.set("governor.job_budget_usd", 0.15).text(&["reload"]);
+    let notice = world.reply_to(1, &looks(9));
     assert!(notice.contains("more than the $0.15 that one job may"), "{notice}");
     assert!((0.15..0.3).contains(&spent_today(&world)));
     assert_eq!(world.reply_to(1, "next"), "next");

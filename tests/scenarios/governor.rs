@@ -39,12 +39,12 @@ fn a_job_that_kills_every_session_dies_while_other_work_flows() {
     Gate::install(&mut world).start().telegram.say(1, "[[crash]]");
     world.telegram.say(2, "[[status 500]]");
     world.until("both are dead", |world| {
+        let answered = sent_to(world, 3).len();
         world.telegram.say(3, "flows");
-        world.until("it is answered", |world| {
-            !world.text(&["job", "list", "--state", "queued"]).contains("flows")
-        });
+        world.until("it is answered", |world| sent_to(world, 3).len() > answered);
         world.data(&["status"])["work"]["dead_jobs"] == 2
     });
+    world.until_quiet();
     assert!(sent_to(&world, 3).contains(&"flows".into()));
     assert!(world.reply_to(4, "/jobs").contains("1 dead: Person 1: [[crash]]"));
     assert_eq!(world.reply_to(4, "/retry 1"), "Job 1 is queued.");

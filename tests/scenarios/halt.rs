@@ -28,6 +28,7 @@ fn each_way_of_halting_ends_the_running_turn_and_resuming_finishes_it(mut world:
         halt(&world);
         world.until("the turn has ended", |world| outcomes(world, job) == ["suspended"]);
         assert_eq!(world.session_processes().len(), 0);
+        assert!(!world.text(&["budget"]).contains("estimated"));
         Gate::open(&world);
         resume(&world);
         world.until_quiet();

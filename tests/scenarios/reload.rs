@@ -71,3 +71,16 @@ fn a_new_credential_ends_the_pause_without_a_restart() {
     assert_eq!(world.telegram.wait_sent_at(1).text, "kept");
     assert_eq!(restarts(&world), [""; 0]);
 }
+
+#[test]
+fn a_file_that_goes_missing_is_a_mistake_and_not_a_wish_for_the_defaults() {
+    for file in ["maestro.toml", ".env"] {
+        let mut world = world();
+        world.start().text(&["reload"]);
+        fs::remove_file(world.home.join(file)).unwrap();
+        assert_eq!(world.refusal(&["reload"]), (1, "BAD_CONFIG".into()));
+        world.end(Signal::SIGTERM);
+        await_note(world.start(), &format!("{file} is missing"));
+        assert_eq!(world.reply_to(1, "works"), "works");
+    }
+}

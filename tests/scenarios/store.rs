@@ -168,6 +168,7 @@ fn a_full_disk_stops_acknowledgements_and_not_the_daemon_and_heals() {
     limit("0");
     world.telegram.say(1, "during");
     crate::await_note(&world, "is full");
+    assert_eq!(world.refusal(&["status", "--check"]).0, 3);
     assert_eq!(world.telegram.unconfirmed(), 1);
 
     limit("unlimited");

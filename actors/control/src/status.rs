@@ -32,7 +32,8 @@ impl Observer {
                 .map(|channel| channel.to_string())
                 .collect(),
             work: self.workload().ok(),
-            problems: tree.problems_below(),
+            // While the store is closed, all else that is wrong follows from that.
+            problems: self.store.problem().map_or_else(|| tree.problems_below(), |problem| vec![problem]),
             halted: self.config.home.is_halted(),
             notes: tree.flatten().into_iter().flat_map(|actor| actor.notes.clone()).collect(),
         }

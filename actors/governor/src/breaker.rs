@@ -49,8 +49,14 @@ impl Breaker {
         self.0.is_none()
     }
 
-    pub fn problem(&self) -> Option<Problem> {
-        self.0.as_ref().map(|trip| trip.outage.problem.clone())
+    /// What is wrong, and until when that is news: once nobody is trying, an overload may be long over.
+    pub fn warning(&self, now: Timestamp) -> Option<(Problem, Timestamp)> {
+        let Trip { outage, retry_at, .. } = self.0.as_ref()?;
+        let until = match outage.problem.code {
+            Code::EngineUnavailable | Code::EngineLimited => *retry_at + 2 * BACKOFF.longest,
+            _ => Timestamp::MAX,
+        };
+        (until > now).then(|| (outage.problem.clone(), until))
     }
 
     pub fn check(&mut self, candidate: &Candidate, now: Timestamp) -> Result<(), Deferral> {

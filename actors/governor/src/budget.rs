@@ -5,8 +5,8 @@ use maestro_protocols::admission::{Billing, Deferral, Meter, Verdict};
 use maestro_protocols::operations::Cap;
 use maestro_protocols::{Code, Problem, Usd};
 
-/// What is set aside for each running turn before any turn has been paid for.
-const FIRST_RESERVATION: f64 = 0.25;
+/// An allowance should last for this many calls, since a turn that spends it must be started again.
+const FEWEST_CALLS: u32 = 4;
 /// The part of a cap or a window at which the owner is warned.
 const NEAR: f64 = 0.8;
 
@@ -18,11 +18,17 @@ pub struct Budget {
     pub caps: Vec<(&'static str, Cap, Timestamp)>,
     pub meter: Meter,
     pub principal_share: f64,
+    pub job_cap: Usd,
 }
 
 impl Budget {
-    /// The allowance for a turn beside `running` others, each of which has the cost of two usual turns set aside.
-    pub fn allow(&self, is_principals: bool, running: usize) -> Result<Option<Usd>, Verdict> {
+    /// A turn's allowance. With those of the running turns, which are `reserved`, it fits within every cap.
+    pub fn allow(
+        &self,
+        is_principals: bool,
+        reserved: Usd,
+        free_slots: usize,
+    ) -> Result<Option<Usd>, Verdict> {
         let share = if is_principals { 1.0 } else { 1.0 - self.principal_share };
         if let Some((why, until)) = self.reached(1.0).or_else(|| self.reached(share)) {
             return Err(Verdict::Defer(Deferral {
@@ -35,18 +41,18 @@ impl Budget {
         if self.meter.billing == Billing::Subscription {
             return Ok(None);
         }
-        let reserved =
-            running as f64 * self.meter.usual_turn.map_or(FIRST_RESERVATION, |usual| 2.0 * usual.0);
         let left = self
             .caps
             .iter()
             .map(|(_, cap, _)| share * cap.cap_usd.0 - cap.spent_usd.0)
             .fold(f64::INFINITY, f64::min);
-        if left > reserved {
-            Ok(Some(Usd(left - reserved)))
-        } else {
-            Err(Verdict::Queue("the rest of the budget is reserved for running turns"))
+        let (free, least) = (left - reserved.0, self.meter.estimate(FEWEST_CALLS).0.min(self.job_cap.0));
+        if free < least && reserved.0 > 0.0 {
+            return Err(Verdict::Queue("the rest of the budget is reserved for running turns"));
         }
+        // Each free slot has its part. That falls in steps, since each fall ends warm processes.
+        let slice = (free / free_slots.max(1) as f64).log2().floor().exp2();
+        Ok(Some(Usd(slice.max(least).min(free).min(self.job_cap.0))))
     }
 
     /// What the owner should know, and when it will stop being so.

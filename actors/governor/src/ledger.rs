@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use jiff::{Timestamp, ToSpan};
 use maestro_config::{Config, Settings};
-use maestro_protocols::admission::{Account, Billing, Health, Meter, Settlement};
+use maestro_protocols::admission::{Account, Billing, Meter, Settlement};
 use maestro_protocols::job::JobCommand;
 use maestro_protocols::operations::{BudgetView, Cap, SpendLine};
 use maestro_protocols::tables::{DAILY_SPEND, JOB_COMMANDS, METER, SPEND_BY_ACCOUNT};
@@ -14,8 +14,6 @@ use maestro_runtime::store::{Batch, Result, Store};
 
 use crate::budget::Budget;
 
-/// What a killed turn is taken to have cost before any turn has been paid for.
-const FIRST_ESTIMATE: Usd = Usd(0.05);
 /// How much of the average each new turn replaces.
 const SMOOTHING: f64 = 0.2;
 const DAYS_KEPT: usize = 400;
@@ -44,21 +42,19 @@ impl<'a> Ledger<'a> {
         let (meter, day) = (&mut self.meter, self.settings.agent.timezone.to_datetime(settlement.at).date());
         meter.billing = settlement.billing.unwrap_or(meter.billing);
         meter.window = settlement.window.or(meter.window);
-        let costs = match &settlement.costs {
-            Some(costs) => costs.iter().map(|(model, cost)| (Some(abridge(model, 100)), *cost)).collect(),
-            None => vec![(None, meter.usual_turn.unwrap_or(FIRST_ESTIMATE))],
-        };
         let mut total = Usd::default();
-        for (model, mut cost) in costs.into_iter().filter(|(_, cost)| cost.0 > 0.0) {
+        for (model, cost) in settlement.costs.iter().filter(|(_, cost)| cost.0 > 0.0) {
+            let (model, mut cost) = (model.as_ref().map(|model| abridge(model, 100)), *cost);
             total += cost;
             let line =
                 (day, Account { source: settlement.source.without_topic(), model, billing: meter.billing });
             cost += self.store.get(SPEND_BY_ACCOUNT, &line)?.unwrap_or_default();
             batch.put(SPEND_BY_ACCOUNT, &line, &cost);
         }
-        if settlement.health == Health::Answering {
-            meter.usual_turn =
-                Some(meter.usual_turn.map_or(total, |usual| Usd(usual.0 + SMOOTHING * (total.0 - usual.0))));
+        if total.0 > 0.0 && settlement.costs.iter().all(|(model, _)| model.is_some()) {
+            let call = total.0 / f64::from(settlement.calls.max(1));
+            meter.usual_call =
+                Some(Usd(meter.usual_call.map_or(call, |usual| usual.0 + SMOOTHING * (call - usual.0))));
         }
         batch.put(METER, &(), meter);
 
@@ -76,10 +72,17 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn raise(&mut self, cap: Usd, batch: &mut Batch) {
-        // What is known of a subscription's window may be of another account, and the next turn will tell.
-        (self.meter.raised, self.meter.window) = (Some((self.today, cap)), None);
+        self.meter.raised = Some((self.today, cap));
         batch.put(METER, &(), &self.meter);
+        self.forget_window(batch);
         batch.append(JOB_COMMANDS, &JobCommand::Reconsider);
+    }
+
+    /// What is known of a subscription's window may be of another account, and the next turn will tell.
+    pub fn forget_window(&mut self, batch: &mut Batch) {
+        if self.meter.window.take().is_some() {
+            batch.put(METER, &(), &self.meter);
+        }
     }
 
     fn caps(&self) -> Result<(Cap, Cap)> {
@@ -112,6 +115,7 @@ impl<'a> Ledger<'a> {
             caps,
             meter: self.meter.clone(),
             principal_share: self.settings.governor.principal_share,
+            job_cap: self.settings.governor.job_budget_usd,
         })
     }
 

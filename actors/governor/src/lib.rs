@@ -28,7 +28,7 @@ pub struct Governor {
     config: Config,
     store: Store,
     /// What the breaker's failures were seen under.
-    engine: Snapshot,
+    engine: Option<Snapshot>,
     breaker: Breaker,
     gauge: Gauge,
 }
@@ -47,13 +47,7 @@ impl Governor {
             })
             .forward(handle, |raise: RaiseBudget, reply| GovernorRequest::Raise(raise.usd, reply));
         let start = |(config, store): (Config, Store)| {
-            Ok(Self {
-                engine: config.snapshot(),
-                config,
-                store,
-                breaker: Breaker::default(),
-                gauge: Gauge::new()?,
-            })
+            Ok(Self { engine: None, config, store, breaker: Breaker::default(), gauge: Gauge::new()? })
         };
         ChildSpec::from_parts("governor", handle, parts, start)
     }
@@ -70,7 +64,10 @@ impl Governor {
                         ledger.settle(settlement, &mut batch)?;
                     }
                     GovernorCommand::Budget(route, cap) => {
-                        cap.iter().for_each(|&cap| ledger.raise(cap, &mut batch));
+                        if let Some(cap) = *cap {
+                            ledger.raise(cap, &mut batch);
+                            self.breaker = Breaker::default();
+                        }
                         batch.append(OUTBOUND, &route.say(ledger.view(0)?.to_string()));
                     }
                 }
@@ -83,30 +80,33 @@ impl Governor {
     fn conditions(&mut self, cx: &mut Context<Self>) -> Result<Conditions> {
         self.take_commands()?;
         let (now, snapshot) = (Timestamp::now(), self.config.snapshot());
-        if !snapshot.starts_sessions_like(&self.engine) {
+        let mut ledger = Ledger::open(&self.config, &self.store)?;
+        if self.engine.replace(snapshot.clone()).is_none_or(|before| !snapshot.starts_sessions_like(&before))
+        {
             self.breaker = Breaker::default();
+            self.store.write(Batch::of(|batch| ledger.forget_window(batch)))?;
         }
         let conditions = Conditions {
             now,
             mode: self.config.mode,
             is_halted: self.config.home.is_halted(),
             max_sessions: snapshot.settings.governor.max_sessions.get(),
-            budget: Ledger::open(&self.config, &self.store)?.budget()?,
+            budget: ledger.budget()?,
         };
-        self.engine = snapshot;
+
         self.report(&conditions, cx);
         Ok(conditions)
     }
 
     fn report(&self, conditions: &Conditions, cx: &mut Context<Self>) {
-        let warning = conditions.budget.warning();
-        warning.iter().for_each(|(_, until)| cx.wake_by(*until));
-        let problems = [
-            conditions.is_halted.then(Problem::halted),
-            warning.map(|(problem, _)| problem),
-            self.breaker.problem(),
-        ];
-        cx.report().problem(problems.into_iter().flatten());
+        let warnings =
+            [conditions.budget.warning(), self.breaker.warning(conditions.now)].into_iter().flatten();
+        warnings
+            .clone()
+            .filter(|(_, until)| *until < Timestamp::MAX)
+            .for_each(|(_, until)| cx.wake_by(until));
+        let halt = conditions.is_halted.then(Problem::halted);
+        cx.report().problem(halt.into_iter().chain(warnings.map(|(problem, _)| problem)));
     }
 }
 
@@ -134,6 +134,7 @@ impl Actor for Governor {
             GovernorRequest::Raise(cap, reply) => {
                 let (mut ledger, mut batch) = (Ledger::open(&self.config, &self.store)?, Batch::default());
                 ledger.raise(cap, &mut batch);
+                self.breaker = Breaker::default();
                 cx.answer(reply, self.store.commit_then(batch, Ok(ledger.view(0)?)));
                 self.wake(cx)?;
             }

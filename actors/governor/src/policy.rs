@@ -46,10 +46,9 @@ impl Conditions {
         let verdict = |candidate: Candidate| {
             let verdict =
                 self.consider(&candidate, load, breaker, &mut pressure).unwrap_or_else(|refusal| refusal);
-            if let Verdict::Admit(_) = verdict {
+            if let Verdict::Admit(allowance) = verdict {
                 breaker.admitted(candidate.job, self.now);
-                load =
-                    Load { all: load.all + 1, others: load.others + usize::from(!candidate.is_principals) };
+                load.add(candidate.is_principals, allowance);
             }
             (candidate.job, verdict)
         };
@@ -78,9 +77,10 @@ impl Conditions {
         } else if self.mode == Mode::OnDemand && candidate.channel != Channel::Terminal {
             return Err(Verdict::Queue("its channel waits for `maestro run`"));
         }
-        let allowance = self.budget.allow(candidate.is_principals, load.all)?;
+        let free_slots = self.max_sessions.saturating_sub(load.all);
+        let allowance = self.budget.allow(candidate.is_principals, load.reserved, free_slots)?;
         breaker.check(candidate, self.now).map_err(Verdict::Defer)?;
-        if load.all >= self.max_sessions {
+        if free_slots == 0 {
             return Err(Verdict::Queue("every slot is busy"));
         } else if !candidate.is_principals && load.others >= (self.max_sessions - 1).max(1) {
             return Err(Verdict::Queue("the last slot is kept for the principal"));

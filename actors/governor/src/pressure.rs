@@ -41,8 +41,10 @@ impl Gauge {
     /// What stands in the way of a turn. If nothing does, its new process is counted as started.
     pub fn check(&mut self, settings: &Settings, candidate: &Candidate) -> Option<Shortage> {
         let limits = &settings.governor;
-        let is_overloaded =
-            || System::load_average().is_ok_and(|load| load.one > self.cores * limits.max_load_per_core);
+        let is_overloaded = || {
+            System::load_average()
+                .is_ok_and(|load| load.one > self.cores * f64::from(limits.max_load_per_core.get()))
+        };
         if !candidate.is_principals && is_overloaded() {
             return Some(Shortage::Processor);
         }

@@ -97,7 +97,7 @@ pub fn conclude(
     update_session(conversation, &report, &job.setbacks);
     let cost = report.cost();
     job.cost += cost;
-    if report.billing != Some(Billing::Subscription) {
+    if report.billing == Some(Billing::Metered) {
         job.setbacks.spent += cost;
     }
     job.recorded_in = report.session.filter(|_| report.is_recorded).or(job.recorded_in);
@@ -150,7 +150,7 @@ pub fn conclude(
             _ => again(Duration::ZERO),
         },
         Ending::Unavailable(outage) => {
-            let not_before = outage.until.unwrap_or(now).max(now + OUTAGE_BACKOFF.after(count(outages)));
+            let not_before = now + OUTAGE_BACKOFF.after(count(outages));
             let may_pass = outage.problem.code == Code::EngineUnavailable && *outages <= QUIET_OUTAGES;
             (JobState::Queued { not_before }, if may_pass { News::None } else { News::Delay(outage.problem) })
         }
@@ -223,7 +223,8 @@ mod tests {
             resumed.push(begin(&mut job, &mut conversation, LIMITS, Uuid::new_v4(), NOW).resume);
             let report = Report {
                 ending: ending.clone(),
-                costs: Some(vec![("m".into(), Usd(0.5))]),
+                billing: Some(Billing::Metered),
+                costs: Some(vec![(None, Usd(0.5))]),
                 ..Report::default()
             };
             if let News::Delay(problem) | News::Failure(problem) =

@@ -39,7 +39,7 @@ pub struct Report {
     /// Whether an outage could as well be the API choking on this one request.
     pub is_suspect: bool,
     /// By model. `None` if the model was asked and the engine never said what that cost.
-    pub costs: Option<Vec<(String, Usd)>>,
+    pub costs: Option<Vec<(Option<String>, Usd)>>,
     pub billing: Option<Billing>,
     pub window: Option<UsageWindow>,
     pub tokens: Tokens,
@@ -73,7 +73,7 @@ pub enum Ending {
     Interrupted,
     /// Stopped in good order, to go on later.
     Suspended,
-    /// Suspended by the emergency stop, with no time to report.
+    /// Suspended by the emergency stop, with little time to report.
     Halted,
     /// No job could have done better.
     Unavailable(Outage),

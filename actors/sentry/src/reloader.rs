@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use maestro_config::{Config, Snapshot};
+use maestro_protocols::Problem;
 use maestro_protocols::operations::{Reload, Reloaded};
-use maestro_protocols::{Code, Problem};
 use maestro_runtime::supervision::{Actor, ChildSpec, Children, Context, Handle};
 use maestro_runtime::{Outcome, Router};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
@@ -77,16 +77,8 @@ impl Reloader {
     }
 
     fn reload(&mut self, cx: &mut Context<Self>) -> Result<Reloaded, Problem> {
-        let (before, path) = (self.config.snapshot(), self.config.home.settings_file());
-        let reloaded = match path.exists() {
-            false if *before.settings != Default::default() => Err(Problem::new(
-                Code::BadConfig,
-                format!("{} is missing", path.display()),
-                "Put it back; an empty file gives the defaults",
-            )),
-            _ => self.config.reload(),
-        };
-        let reloaded = reloaded.map_err(|problem| Problem {
+        let before = self.config.snapshot();
+        let reloaded = self.config.reload().map_err(|problem| Problem {
             remedy: format!("{}. Until then, the last good configuration stays in use", problem.remedy),
             ..problem
         });

@@ -33,7 +33,9 @@ impl Store {
 
     pub(super) fn note_if_full(&self, error: &anyhow::Error) {
         if trouble::is_disk_full(error) {
-            self.0.outage.lock().full_since.get_or_insert_with(Timestamp::now);
+            let mut outage = self.0.outage.lock();
+            outage.full_since.get_or_insert_with(Timestamp::now);
+            outage.problem = Some(trouble::disk_is_full(&self.0.layout.0));
         }
     }
 }

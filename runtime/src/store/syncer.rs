@@ -54,3 +54,22 @@ fn serve(wishes: &mpsc::Receiver<Wish>, witness: &Witness) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::OwnedFd;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_sync_that_succeeds_acknowledges_and_none_does_after_a_failure() {
+        let witness = tempfile::NamedTempFile::new().unwrap();
+        let syncer = Syncer::start(Witness::open(witness.path(), 0).unwrap()).unwrap();
+        let file = Arc::new(tempfile::tempfile().unwrap());
+        let cannot_be_synced = Arc::new(File::from(OwnedFd::from(io::pipe().unwrap().1)));
+        syncer.sync(file.clone(), 1).await.unwrap();
+        syncer.sync(cannot_be_synced, 2).await.unwrap_err();
+        syncer.sync(file, 3).await.unwrap_err();
+        assert_eq!(Witness::read(witness.path()), 1);
+    }
+}

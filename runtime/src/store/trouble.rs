@@ -19,19 +19,19 @@ pub(super) fn is_disk_full(error: &anyhow::Error) -> bool {
 
 /// Why the store in `directory` cannot be opened.
 pub(super) fn cannot_open(directory: &Path, error: anyhow::Error) -> Problem {
-    let directory = directory.display();
     if is_disk_full(&error) {
-        let message = format!("The disk that holds {directory} is full, so nothing new is accepted");
-        return Problem::new(
-            Code::StoreUnavailable,
-            message,
-            "Free some space there; nothing is lost meanwhile",
-        );
+        return disk_is_full(directory);
     }
+    let directory = directory.display();
     error.downcast().unwrap_or_else(|error| {
         let message = format!("The store in {directory} cannot be opened: {error:#}");
         Problem::new(Code::StoreUnavailable, message, "Check that directory's disk and permissions")
     })
+}
+
+pub(super) fn disk_is_full(directory: &Path) -> Problem {
+    let message = format!("The disk that holds {} is full, so nothing new is accepted", directory.display());
+    Problem::new(Code::StoreUnavailable, message, "Free some space there; nothing is lost meanwhile")
 }
 
 pub(super) fn disk_was_full(since: jiff::Timestamp) -> Problem {

@@ -6,12 +6,12 @@ use maestro_protocols::operations::Cap;
 use super::*;
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
-const IDLE: Load = Load { all: 0, others: 0 };
+const IDLE: Load = Load { all: 0, others: 0, reserved: Usd(0.0) };
 
 fn conditions(spent: f64) -> Conditions {
     let caps =
         vec![("Today's", Cap { spent_usd: Usd(spent), cap_usd: Usd(10.0) }, NOW + Duration::from_hours(1))];
-    let budget = Budget { caps, meter: Meter::default(), principal_share: 0.2 };
+    let budget = Budget { caps, meter: Meter::default(), principal_share: 0.2, job_cap: Usd(3.0) };
     Conditions { now: NOW, mode: Mode::Agent, is_halted: false, max_sessions: 3, budget }
 }
 
@@ -47,14 +47,17 @@ fn judge(conditions: &Conditions, load: Load, jobs: &[(Priority, u64)]) -> Strin
 #[test]
 fn slots_go_by_priority_then_by_wait_and_the_last_is_the_principals() {
     assert_eq!(judge(&conditions(0.0), IDLE, &[(Low, 0), (Normal, 0), (Urgent, 0), (Normal, 5)]), "3 4 2 Q");
-    assert_eq!(judge(&conditions(0.0), Load { all: 2, others: 2 }, &[(High, 999)]), "Q");
-    assert_eq!(judge(&conditions(0.0), Load { all: 2, others: 2 }, &[(High, 999), (Urgent, 0)]), "Q 2");
+    assert_eq!(judge(&conditions(0.0), Load { all: 2, others: 2, ..IDLE }, &[(High, 999)]), "Q");
+    assert_eq!(
+        judge(&conditions(0.0), Load { all: 2, others: 2, ..IDLE }, &[(High, 999), (Urgent, 0)]),
+        "Q 2"
+    );
     assert_eq!(judge(&Conditions { max_sessions: 1, ..conditions(0.0) }, IDLE, &[(Low, 0)]), "1");
 }
 
 #[test]
 fn a_job_that_waits_rises_so_that_nothing_starves() {
-    let one_free = Load { all: 2, others: 0 };
+    let one_free = Load { all: 2, others: 0, ..IDLE };
     assert_eq!(judge(&conditions(0.0), one_free, &[(Low, 179), (Urgent, 1)]), "2 Q");
     assert_eq!(judge(&conditions(0.0), one_free, &[(Low, 180), (Urgent, 1)]), "1 Q");
 }
@@ -62,9 +65,13 @@ fn a_job_that_waits_rises_so_that_nothing_starves() {
 #[test]
 fn the_end_of_a_budget_is_the_principals_and_running_turns_have_their_part_reserved() {
     assert_eq!(judge(&conditions(8.0), IDLE, &[(High, 0), (Urgent, 0)]), "2 BudgetLow");
-    assert_eq!(judge(&conditions(9.7), IDLE, &[(Urgent, 0); 3]), "1 2 Q");
+    assert_eq!(judge(&conditions(9.5), IDLE, &[(Urgent, 0); 3]), "1 2 Q");
     assert_eq!(judge(&conditions(10.0), IDLE, &[(Urgent, 0)]), "BudgetSpent");
-    assert_eq!(conditions(9.0).budget.allow(true, 2), Ok(Some(Usd(0.5))));
+    for (spent, reserved, allowance) in
+        [(0.0, 0.0, 3.0), (0.0, 3.0, 2.0), (9.0, 0.5, 0.25), (9.875, 0.0, 0.125)]
+    {
+        assert_eq!(conditions(spent).budget.allow(true, Usd(reserved), 2), Ok(Some(Usd(allowance))));
+    }
 }
 
 #[test]
@@ -83,7 +90,7 @@ fn a_short_machine_still_runs_one_turn_for_the_principal_and_in_the_end_one_for_
         spell(conditions(0.0).judge(load, waiting(jobs), &mut Breaker::default(), |_| Some(Shortage::Memory)))
     };
     assert_eq!(
-        judge(Load { all: 1, others: 1 }, &[(Urgent, 0), (Urgent, 0), (Low, 0)]),
+        judge(Load { all: 1, others: 1, ..IDLE }, &[(Urgent, 0), (Urgent, 0), (Low, 0)]),
         "1 MachineBusy MachineBusy"
     );
     assert_eq!(judge(IDLE, &[(Low, 299)]), "MachineBusy");

@@ -98,10 +98,8 @@ impl Scheduler {
             .collect();
         if !candidates.is_empty() {
             self.reviewing = Reviewing::Yes;
-            let load = Load {
-                all: self.running.len(),
-                others: self.running.values().filter(|running| !running.is_principals).count(),
-            };
+            let mut load = Load::default();
+            self.running.values().for_each(|running| load.add(running.is_principals, running.allowance));
             let verdicts = self.jobs.governor.call(|reply| GovernorRequest::Review(load, candidates, reply));
             cx.expect(async { Ok(Event::Reviewed(verdicts.await.ok())) });
         }

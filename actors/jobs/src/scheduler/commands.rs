@@ -62,7 +62,10 @@ impl Scheduler {
                 batch.append(OUTBOUND, &route.say("Your next message starts a fresh conversation."));
                 Ok(Some(route.to))
             }
-            JobCommand::Reconsider => Ok(None),
+            JobCommand::Reconsider => {
+                self.next.values_mut().for_each(|next| next.not_before = Timestamp::MIN);
+                Ok(None)
+            }
             JobCommand::List(route) => {
                 batch.append(OUTBOUND, &route.say(operations::digest(&self.jobs.store)?));
                 Ok(None)

@@ -15,7 +15,7 @@ use maestro_protocols::frame::Mode;
 use maestro_protocols::job::{Job, JobState};
 use maestro_protocols::operations::{CancelJob, RetryJob};
 use maestro_protocols::tables::{JOB_COMMANDS, JOBS, QUEUED_JOBS, RUNNING_JOBS};
-use maestro_protocols::{Address, JobId};
+use maestro_protocols::{Address, JobId, Usd};
 use maestro_runtime::Outcome;
 use maestro_runtime::supervision::{Actor, Children, Context};
 use tokio::sync::oneshot;
@@ -39,6 +39,7 @@ pub enum Event {
 struct Running {
     job: JobId,
     is_principals: bool,
+    allowance: Option<Usd>,
     since: Timestamp,
     halt: Option<oneshot::Sender<Ending>>,
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use maestro_protocols::admission::{GovernorCommand, Health, Settlement};
 use maestro_protocols::job::{Job, TurnOutcome};
 use maestro_protocols::observation::{Observation, Step, TurnStep};
-use maestro_protocols::tables::{CONVERSATIONS, GOVERNOR_COMMANDS, OUTBOUND};
+use maestro_protocols::tables::{CONVERSATIONS, GOVERNOR_COMMANDS, METER, OUTBOUND, TOOL_CALLS};
 use maestro_protocols::{Address, JobId, Level, Usd};
 use maestro_runtime::store::Batch;
 use maestro_runtime::supervision::Context;
@@ -57,8 +57,10 @@ impl Scheduler {
         };
         let ((halt, halted), (session, started)) = (oneshot::channel(), self.warm.engage(&address));
         self.next.remove(&address);
-        self.running
-            .insert(address.clone(), Running { job: id, is_principals, since: now, halt: Some(halt) });
+        self.running.insert(
+            address.clone(),
+            Running { job: id, is_principals, allowance, since: now, halt: Some(halt) },
+        );
         cx.expect(async move {
             recorded.await?;
             started.await?;
@@ -95,12 +97,19 @@ impl Scheduler {
     }
 
     /// Stores the turn's outcome, its cost and the reply as one commit.
-    pub(super) fn conclude(&mut self, mut job: Job, since: Timestamp, report: Report) -> Result<()> {
+    pub(super) fn conclude(&mut self, mut job: Job, since: Timestamp, mut report: Report) -> Result<()> {
         let _span = span_of(&job).entered();
         let (store, address, now) = (&self.jobs.store, job.conversation().clone(), Timestamp::now());
         let (mut conversation, mut batch) = (self.conversation(&address)?, Batch::default());
+        let calls = 1 + store.get(TOOL_CALLS, &job.id)?.unwrap_or(0);
+        batch.delete(TOOL_CALLS, &job.id);
+        if report.costs.is_none() {
+            let meter = store.get(METER, &())?.unwrap_or_default();
+            report.costs = Some(vec![(None, meter.estimate(calls))]);
+            report.billing.get_or_insert(meter.billing);
+        }
         self.observe(&job, since, &report, conversation.session.as_ref().map(|session| session.id));
-        batch.append(GOVERNOR_COMMANDS, &GovernorCommand::Settle(settlement(&job, &report, now)));
+        batch.append(GOVERNOR_COMMANDS, &GovernorCommand::Settle(settlement(&job, &report, calls, now)));
         let news = ledger::update(&mut job, &mut batch, |job| {
             lifecycle::conclude(job, &mut conversation, report, since, self.limits(), now)
         });
@@ -133,7 +142,7 @@ impl Scheduler {
             attempt: job.attempts,
             agent: self.jobs.config.settings().agent.name.clone(),
             session: report.session.or(session),
-            model: costliest.map(|(model, _)| model.clone()),
+            model: costliest.and_then(|(model, _)| model.clone()),
             outcome,
             cost,
             tokens: report.tokens,
@@ -153,14 +162,23 @@ impl Scheduler {
     }
 }
 
-fn settlement(job: &Job, report: &Report, at: Timestamp) -> Settlement {
+fn settlement(job: &Job, report: &Report, calls: u32, at: Timestamp) -> Settlement {
     let health = match &report.ending {
         Ending::Answered(_) => Health::Answering,
         Ending::Unavailable(outage) => Health::Down(outage.clone()),
         _ => Health::Unknown,
     };
-    let (source, costs) = (job.conversation().clone(), report.costs.clone());
-    Settlement { job: job.id, at, source, costs, billing: report.billing, window: report.window, health }
+    let (source, costs) = (job.conversation().clone(), report.costs.clone().unwrap_or_default());
+    Settlement {
+        job: job.id,
+        at,
+        source,
+        costs,
+        calls,
+        billing: report.billing,
+        window: report.window,
+        health,
+    }
 }
 
 fn span_of(job: &Job) -> Span {

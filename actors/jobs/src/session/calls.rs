@@ -14,14 +14,16 @@ pub struct Calls {
     attempt: u32,
     trace: Trace,
     open: Vec<(Timestamp, ToolStep)>,
+    count: u32,
 }
 
 impl Calls {
     pub fn of(order: &Order) -> Self {
-        Self { job: order.job, attempt: order.attempt, trace: order.route.trace, open: Vec::new() }
+        Self { job: order.job, attempt: order.attempt, trace: order.route.trace, open: Vec::new(), count: 0 }
     }
 
-    pub fn begin(&mut self, call: &ToolCall) {
+    /// Returns how many there have been.
+    pub fn begin(&mut self, call: &ToolCall) -> u32 {
         let step = ToolStep {
             job: self.job,
             attempt: self.attempt,
@@ -31,6 +33,8 @@ impl Calls {
             arguments: serde_json::to_string(&call.tool_input).ok(),
         };
         self.open.push((Timestamp::now(), step));
+        self.count += 1;
+        self.count
     }
 
     /// Calls are asked about one at a time, so a refusal is of the latest.

@@ -17,6 +17,7 @@ use crate::turn::{Ending, Report};
 const SILENCE: Duration = Duration::from_secs(30);
 /// How long an interrupted engine has to report what the turn cost.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
+const HALT_GRACE: Duration = Duration::from_millis(500);
 /// An instant answer needs no "typing…" before it.
 const FIRST_SIGN_OF_LIFE: Duration = Duration::from_millis(150);
 const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(4);
@@ -109,7 +110,8 @@ impl Dialogue {
             Phase::Ended if self.is_answered() => return Step::Done,
             Phase::Ended => return Step::EndProcess,
             Phase::Halting(why) => {
-                self.phase = Phase::Interrupted(why.clone(), now + INTERRUPT_GRACE);
+                let grace = if *why == Ending::Halted { HALT_GRACE } else { INTERRUPT_GRACE };
+                self.phase = Phase::Interrupted(why.clone(), now + grace);
                 return Step::Direct(Directive::Interrupt);
             }
             Phase::Interrupted(_, until) if now < *until => return Step::WaitUntil(*until),
@@ -141,7 +143,7 @@ impl Dialogue {
     pub fn halt(&mut self, why: Ending) {
         match self.phase {
             Phase::Unsaid => self.end(why, None),
-            Phase::Listening if why == Ending::Halted => self.end(why, None),
+
             Phase::Listening => self.phase = Phase::Halting(why),
             Phase::Halting(_) | Phase::Interrupted(..) | Phase::Ended => {}
         }
@@ -221,9 +223,9 @@ impl Dialogue {
     fn hear_result(&mut self, result: TurnResult) {
         let costs = self.report.costs.get_or_insert_default();
         for (model, usage) in result.model_usage_since_last_result {
-            match costs.iter_mut().find(|(known, _)| *known == model) {
+            match costs.iter_mut().find(|(known, _)| known.as_ref() == Some(&model)) {
                 Some((_, cost)) => *cost += usage.cost,
-                None => costs.push((model, usage.cost)),
+                None => costs.push((Some(model), usage.cost)),
             }
         }
         let is_ours = result.user_message_uuids.contains(&self.id)

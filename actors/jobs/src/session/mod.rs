@@ -15,7 +15,7 @@ use maestro_config::Snapshot;
 use maestro_protocols::admission::Billing;
 use maestro_protocols::claude::{Block, Content, ControlResponse, Echo, Input, Output, Question, System};
 use maestro_protocols::message::{Activity, OutboxRequest};
-use maestro_protocols::tables::PROCESSES;
+use maestro_protocols::tables::{PROCESSES, TOOL_CALLS};
 use maestro_protocols::{Address, Reply, Usd, abridge};
 use maestro_runtime::store::Batch;
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle, Shutdown};
@@ -66,9 +66,10 @@ struct Engine {
 
 impl Engine {
     fn suits(&self, order: &Order, snapshot: &Snapshot) -> bool {
-        // A process keeps the allowance that it was started with, while the budget runs down.
-        let is_within_budget =
-            order.allowance.is_none_or(|now| self.allowance.is_some_and(|then| then.0 <= 2.0 * now.0));
+        // A process has what is left of the allowance that it was started with.
+        let is_within_budget = order
+            .allowance
+            .is_none_or(|now| self.allowance.is_some_and(|left| (now.0 / 2.0..=now.0).contains(&left.0)));
         self.session == order.session.id
             && !self.process.is_stopping()
             && is_within_budget
@@ -189,8 +190,8 @@ impl Session {
         }
     }
 
-    fn hear(&mut self, output: Output) {
-        let Some(engine) = &mut self.engine else { return };
+    fn hear(&mut self, output: Output) -> Result<()> {
+        let Some(engine) = &mut self.engine else { return Ok(()) };
         let mut turn = self.turn.as_mut().filter(|turn| turn.has_engine);
         turn.iter_mut().for_each(|turn| turn.dialogue.heard_something(Timestamp::now()));
         match (output, turn) {
@@ -208,7 +209,10 @@ impl Session {
             }
             (Output::ControlRequest { request_id, request }, mut turn) => {
                 if let (Question::HookCallback { input }, Some(turn)) = (&request, &mut turn) {
-                    turn.calls.begin(input);
+                    let count = turn.calls.begin(input);
+                    self.jobs
+                        .store
+                        .write(Batch::of(|batch| batch.put(TOOL_CALLS, &turn.order.job, &count)))?;
                 }
                 let order = turn.as_ref().filter(|turn| !turn.dialogue.has_ended()).map(|turn| &turn.order);
                 let tools = Tools::new(
@@ -232,6 +236,7 @@ impl Session {
             (Output::System(System::Init { .. }), None) => engine.process.stop(),
             (_, None) => {}
         }
+        Ok(())
     }
 }
 
@@ -264,7 +269,7 @@ impl Actor for Session {
 
     fn event(&mut self, event: Event, cx: &mut Context<Self>) -> Result<()> {
         match event {
-            Event::Heard(output) => self.hear(*output),
+            Event::Heard(output) => self.hear(*output)?,
             Event::Halt(id, why) => {
                 self.turn
                     .iter_mut()
