@@ -3,14 +3,16 @@
 
 mod footprint;
 mod latency;
+mod ledger;
 mod meter;
 
 use maestro_fakes::world::{Engine, World};
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 9] = [
     ("reply", latency::reply_on_rehearsal),
     ("claude", latency::reply_through_claude),
     ("commands", latency::commands),
+    ("ledger", ledger::commands),
     ("start", footprint::start),
     ("recovery", footprint::recovery),
     ("intake", footprint::intake),

@@ -9,9 +9,12 @@ use maestro_protocols::operations::Stage;
 use maestro_protocols::{JobId, Level, Usd};
 use strum::VariantNames;
 
+use crate::commands::kit::{HookCommand, PluginCommand, RecipeCommand};
+use crate::commands::ledger::LedgerCommand;
 use crate::commands::service::ServiceArguments;
 use crate::commands::store::StoreArguments;
 use crate::commands::trace::TraceArguments;
+use maestro_protocols::work::operations::GetOverview;
 
 /// Keeps a Claude Code agent working unattended. New here? Try `maestro demo`.
 #[derive(Parser)]
@@ -64,12 +67,28 @@ pub enum Command {
     },
     /// Talk with the agent
     Chat(Conversation),
-    /// Show how the agent is, and what to do about anything that is wrong
+    /// Show how the agent is, then teams and the current project's work; or one item
     Status {
         /// Exit 3 unless the agent is running, and not under an emergency stop
         #[arg(long)]
         check: bool,
+        #[command(flatten)]
+        work: GetOverview,
     },
+    #[command(flatten)]
+    Ledger(LedgerCommand),
+    /// Wire this repository for Claude Code and Codex sessions: hooks, guidance and skills
+    Install,
+    /// Remove that wiring, and keep the records
+    Uninstall,
+    /// Print the shipped working methods
+    #[command(subcommand)]
+    Recipe(RecipeCommand),
+    /// Switch policy gates, and manage external commands
+    #[command(subcommand)]
+    Plugin(PluginCommand),
+    #[command(subcommand, hide = true)]
+    Hook(HookCommand),
     /// Show every actor's state, uptime, restarts and last failure
     Tree,
     /// Look at jobs, cancel them or try them again

@@ -62,6 +62,11 @@ pub fn print(text: &str) -> Result<(), Problem> {
     }
 }
 
+/// Starts a fresh screen on a terminal, and elsewhere a fresh paragraph.
+pub fn clear() {
+    let _ = io::stdout().write_all(if io::stdout().is_terminal() { b"\x1b[H\x1b[2J" } else { b"\n" });
+}
+
 /// Other people's text, and the model's, must not drive the terminal.
 pub fn harmless(text: &str) -> String {
     text.replace("\r\n", "\n").replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")

@@ -11,11 +11,13 @@ use maestro_inbox::Inbox;
 use maestro_jobs::Jobs;
 use maestro_outbox::{Outbox, Transport};
 use maestro_protocols::frame::Mode;
+use maestro_protocols::message::ChannelRules;
 use maestro_protocols::operations::Reload;
 use maestro_protocols::{Channel, Problem};
 use maestro_runtime::store::Store;
 use maestro_runtime::supervision::{Handle, Strategy, Supervisor};
 use maestro_runtime::{Outcome, Router, telemetry};
+use maestro_search::Searcher;
 use maestro_sentry::{Alerts, Dependant, Reloader, Watchdog};
 use maestro_telegram::Telegram;
 use maestro_terminal::Terminal;
@@ -109,11 +111,15 @@ fn assemble(
     let (governor, outbox, terminal, telegram) =
         (Handle::default(), Handle::default(), Handle::default(), Handle::default());
 
+    let (team, search) = (Handle::default(), Handle::default());
+    let (ledger, hub) =
+        maestro_work::specs(config.clone(), store.clone(), &team, search.clone(), &mut router);
     let channels = Supervisor::new("channels", Strategy::OneForOne)
         .child(Terminal::spec(&terminal, store.clone(), &mut router))
         .child(Telegram::spec(&telegram, config.clone(), store.clone()));
     let transports = HashMap::from([
-        (Channel::Terminal, Transport { adapter: terminal, rules: maestro_terminal::RULES }),
+        (Channel::Terminal, Transport { adapter: terminal, rules: ChannelRules::LOCAL }),
+        (Channel::Team, Transport { adapter: team, rules: ChannelRules::LOCAL }),
         (Channel::Telegram, Transport { adapter: telegram, rules: maestro_telegram::RULES }),
     ]);
     let dependants = vec![
@@ -130,9 +136,14 @@ fn assemble(
         governor: governor.clone(),
         outbox: outbox.clone(),
         own_program: std::env::current_exe()?,
+        tools: router.clone().into(),
+        brief_seat: maestro_work::brief_seat,
     };
     let services = Supervisor::new("services", Strategy::OneForOne)
         .child(Governor::spec(&governor, config.clone(), store.clone(), &mut router))
+        .child(Searcher::spec(&search, config.home.state().join("search.db"), store.clone()))
+        .child(ledger)
+        .child(hub)
         .child(channels)
         .child(Outbox::spec(&outbox, config.clone(), store.clone(), transports, &mut router))
         .child(Alerts::spec(config.clone(), store.clone(), root.tree()))

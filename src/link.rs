@@ -83,7 +83,7 @@ pub fn claim(home: &Home) -> Result<File, Problem> {
     lock?.ok_or_else(|| taken(String::new()))
 }
 
-fn start_on_demand(home: &Home) -> Result<Child, Problem> {
+pub fn start_on_demand(home: &Home) -> Result<Child, Problem> {
     // The daemon has no terminal on which to say what is wrong with these.
     Config::load_or_last_good(home.prepare()?, Mode::OnDemand)?;
     let mut command = Command::new(std::env::current_exe().map_err(Problem::internal)?);

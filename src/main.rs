@@ -5,6 +5,7 @@ mod commands;
 mod console;
 mod daemon;
 mod link;
+mod place;
 
 use std::process::ExitCode;
 
@@ -29,6 +30,12 @@ fn main() -> ExitCode {
         }
         Err(error) if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) => {
             error.exit()
+        }
+        Err(error)
+            if error.kind() == ErrorKind::InvalidSubcommand
+                && let Some(problem) = commands::try_plugin() =>
+        {
+            Console { json: arguments.any(|argument| argument == "--json") }.fail(&problem)
         }
         Err(error) if arguments.any(|argument| argument == "--json") => {
             let text = error.to_string();

@@ -1,6 +1,7 @@
 //! Reading and replacing the small text files that people edit.
 
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
@@ -8,26 +9,40 @@ use maestro_protocols::{Code, Problem};
 
 /// A missing file reads as an empty one.
 pub fn read(path: &Path) -> Result<String, Problem> {
+    Ok(read_exactly(path)?.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// With any byte-order mark, for a file that is to be written back.
+pub fn read_exactly(path: &Path) -> Result<String, Problem> {
     match fs::read_to_string(path) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
-        Err(error) => Err(Problem::new(
-            Code::BadConfig,
-            format!("Cannot read {}: {error}", path.display()),
-            "Make it a UTF-8 text file that you can read",
-        )),
+        text => text.map_err(|error| {
+            let message = format!("Cannot read {}: {error}", path.display());
+            Problem::new(Code::BadConfig, message, "Make it a UTF-8 text file that you can read")
+        }),
     }
+}
+
+/// Leaves a file that is already there as it is.
+pub fn create(path: &Path, text: &str) -> Result<(), Problem> {
+    if path.symlink_metadata().is_ok() { Ok(()) } else { replace(path, text) }
 }
 
 /// Leaves either the old content or the new, whenever the machine stops. Keeps links and permissions.
 pub fn replace(path: &Path, text: &str) -> Result<(), Problem> {
+    replace_with_mode(path, text, 0o644)
+}
+
+/// `mode` is for a file that is new.
+pub fn replace_with_mode(path: &Path, text: &str, mode: u32) -> Result<(), Problem> {
     let write = || {
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
         let directory = target.parent().unwrap_or(Path::new("."));
+        fs::create_dir_all(directory)?;
         let mut draft = tempfile::NamedTempFile::new_in(directory)?;
-        if let Ok(old) = fs::metadata(&target) {
-            draft.as_file().set_permissions(old.permissions())?;
-        }
+        let permissions =
+            fs::metadata(&target).map_or(fs::Permissions::from_mode(mode), |old| old.permissions());
+        draft.as_file().set_permissions(permissions)?;
         draft.write_all(text.as_bytes())?;
         draft.as_file().sync_all()?;
         draft.persist(&target)?;

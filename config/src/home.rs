@@ -123,6 +123,10 @@ impl Home {
         self.0.join("workspace")
     }
 
+    pub fn worktrees(&self) -> PathBuf {
+        self.0.join("worktrees")
+    }
+
     pub fn outputs(&self) -> PathBuf {
         self.0.join("outputs")
     }

@@ -1,10 +1,15 @@
 //! The home, its settings and its secrets.
 
 mod contacts;
-mod files;
+pub mod files;
 mod home;
 mod homes;
+mod managed;
+mod pack;
 mod parse;
+mod plugins;
+mod profile;
+mod repository;
 mod secrets;
 mod settings;
 mod snapshot;
@@ -18,9 +23,19 @@ use tokio::sync::watch;
 pub use contacts::{Contact, Contacts};
 pub use home::Home;
 pub use homes::Homes;
+pub use managed::ManagedFile;
+pub use pack::Pack;
+pub use plugins::{Gate, Gates, ProjectFile};
+pub use profile::{Permission, ProfileFile};
+pub use repository::Repository;
 pub use secrets::Secrets;
 pub use settings::{EngineKind, GroupReplies, Settings, Telegram, Tool};
 pub use snapshot::Snapshot;
+
+/// SHA-256, in hexadecimal.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    format!("{:x}", <sha2::Sha256 as sha2::Digest>::digest(bytes))
+}
 
 /// A home's configuration as it now stands, shared by the whole daemon.
 #[derive(Clone)]
@@ -79,7 +94,7 @@ impl Config {
     }
 
     pub fn is_on(&self, channel: Channel) -> bool {
-        channel == Channel::Terminal || self.mode == Mode::Agent && self.settings().channels.has(channel)
+        channel.is_local() || self.mode == Mode::Agent && self.settings().channels.has(channel)
     }
 
     /// Adds a contact to `maestro.toml` and to the running daemon.

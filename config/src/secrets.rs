@@ -110,6 +110,11 @@ impl Secrets {
         passed.map(|(name, variable)| (name.as_str(), variable.value.expose_secret()))
     }
 
+    /// What a program that calls no model needs.
+    pub fn for_machine(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.for_engine().filter(|(name, _)| MACHINE.contains(name))
+    }
+
     /// Replaces each secret in `text` with its name.
     pub fn redact(&self, text: &str) -> String {
         let mut text = text.to_owned();

@@ -22,6 +22,7 @@ pub struct Settings {
     pub engine: Engine,
     pub jobs: Jobs,
     pub governor: Governor,
+    pub teams: Teams,
     pub watchdog: Watchdog,
     pub alerts: Alerts,
     pub service: Service,
@@ -32,6 +33,24 @@ pub struct Settings {
 impl Settings {
     pub fn read(path: &Path) -> Result<Self, Problem> {
         parse::toml(path, &files::read(path)?)
+    }
+
+    /// Where news for the owner goes. The terminal is the last resort: `maestro chat` shows what is waiting there.
+    pub fn owners_addresses(&self) -> Vec<Address> {
+        let mut addresses = self.alerts.to.clone();
+        if addresses.is_empty() {
+            let handles =
+                self.contacts.first_principal().into_iter().flat_map(|principal| &principal.handles);
+            addresses.extend(handles.map(|handle| Address {
+                channel: handle.channel,
+                chat: handle.account.clone(),
+                topic: None,
+            }));
+        }
+        addresses
+            .retain(|address| address.channel == Channel::Terminal || self.channels.has(address.channel));
+        addresses.push(Address { channel: Channel::Terminal, chat: "main".into(), topic: None });
+        addresses
     }
 }
 
@@ -149,6 +168,21 @@ impl Default for Governor {
             min_free_memory_mb: 512,
             max_load_per_core: const { NonZeroU32::new(8).unwrap() },
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Teams {
+    #[serde(deserialize_with = "dollars")]
+    pub budget_usd: Usd,
+    #[serde(deserialize_with = "duration")]
+    pub turn_time: Duration,
+}
+
+impl Default for Teams {
+    fn default() -> Self {
+        Self { budget_usd: Usd(15.0), turn_time: Duration::from_hours(1) }
     }
 }
 

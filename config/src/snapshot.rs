@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use maestro_protocols::{Code, Problem};
 
-use crate::files::{self, cannot_write};
-use crate::{Home, Secrets, Settings, parse};
+use crate::{Home, Secrets, Settings, files, parse};
 
 #[derive(Clone)]
 pub struct Snapshot {
@@ -41,11 +40,11 @@ impl Snapshot {
 
     pub(crate) fn keep_as_last_good(&self, home: &Home) -> Result<(), Problem> {
         let copy = home.last_good();
-        std::fs::create_dir_all(copy.path()).map_err(cannot_write(copy.path()))?;
+
         // The settings go last, since they are what says that there is a copy.
         for (path, text) in copy.configuration_files().iter().zip(self.texts.iter()).rev() {
             if files::read(path)? != *text || *path == copy.settings_file() && !copy.exists() {
-                files::replace(path, text)?;
+                files::replace_with_mode(path, text, 0o600)?;
             }
         }
         Ok(())

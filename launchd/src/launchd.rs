@@ -7,9 +7,10 @@ use maestro_protocols::{Code, Problem};
 use plist::Value;
 
 use crate::definition::{OPEN_FILES, RESTART_PAUSE, label};
-use crate::file::cannot;
 use crate::manager::{Call, field};
-use crate::{Account, Definition, Manager, ServiceFile, State};
+use crate::{Account, Definition, Manager, State};
+use maestro_config::ManagedFile;
+use maestro_config::files::cannot_write;
 
 /// `bootstrap` says this while the old job is still exiting, and for much else.
 const INPUT_OUTPUT_ERROR: i32 = 5;
@@ -63,9 +64,9 @@ impl Manager for Launchd {
         &self.label
     }
 
-    fn file(&self) -> ServiceFile {
+    fn file(&self) -> ManagedFile {
         let path = self.user_directory.join(format!("Library/LaunchAgents/{}.plist", self.label));
-        ServiceFile { path, comment: ("<!-- ", " -->") }
+        ManagedFile { path, comment: ("<!-- ", " -->") }
     }
 
     fn error_log(&self) -> String {
@@ -99,7 +100,7 @@ impl Manager for Launchd {
 
     /// launchd reads the whole directory at login, so the file is the registration.
     fn register(&self, definition: &Definition) -> Result<Vec<Problem>, Problem> {
-        std::fs::create_dir_all(self.logs()).map_err(cannot("create", &self.logs()))?;
+        std::fs::create_dir_all(self.logs()).map_err(cannot_write(&self.logs()))?;
         Ok([&definition.home, &definition.program]
             .iter()
             .filter_map(|path| self.privacy_warning(path))
@@ -107,7 +108,7 @@ impl Manager for Launchd {
     }
 
     fn unregister(&self) -> Result<(), Problem> {
-        self.file().remove()
+        self.file().remove().map(drop)
     }
 
     fn start(&self) -> Result<(), Problem> {

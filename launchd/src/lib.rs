@@ -2,7 +2,7 @@
 
 mod beacon;
 mod definition;
-mod file;
+
 mod launchd;
 mod manager;
 mod stderr;
@@ -10,7 +10,7 @@ mod systemd;
 
 pub use beacon::beacon;
 pub use definition::{Account, Definition};
-pub use file::ServiceFile;
+
 pub use launchd::Launchd;
 pub use manager::{Manager, State};
 pub use stderr::trim_captured_stderr;

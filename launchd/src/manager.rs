@@ -5,7 +5,8 @@ use std::process::{Command, Output};
 use maestro_protocols::{Code, Problem};
 use serde::Serialize;
 
-use crate::{Definition, ServiceFile};
+use crate::Definition;
+use maestro_config::ManagedFile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
@@ -27,7 +28,7 @@ impl State {
 /// One home's service under one manager. An order may take effect after it returns: watch `state`.
 pub trait Manager {
     fn label(&self) -> &str;
-    fn file(&self) -> ServiceFile;
+    fn file(&self) -> ManagedFile;
     /// Where to read what a daemon said when it could not start.
     fn error_log(&self) -> String;
     fn render(&self, definition: &Definition) -> Result<String, Problem>;

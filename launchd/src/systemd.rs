@@ -8,7 +8,8 @@ use maestro_protocols::Problem;
 
 use crate::definition::{OPEN_FILES, RESTART_PAUSE, label};
 use crate::manager::{Call, field};
-use crate::{Account, Definition, Manager, ServiceFile, State};
+use crate::{Account, Definition, Manager, State};
+use maestro_config::ManagedFile;
 
 /// A daemon that re-executes itself sends no ping while it stops, nor until its store is open again.
 const TIME_TO_RECOVER: Duration = Duration::from_mins(5);
@@ -61,8 +62,8 @@ impl Manager for Systemd {
         &self.unit
     }
 
-    fn file(&self) -> ServiceFile {
-        ServiceFile { path: self.directory.join(&self.unit), comment: ("# ", "") }
+    fn file(&self) -> ManagedFile {
+        ManagedFile { path: self.directory.join(&self.unit), comment: ("# ", "") }
     }
 
     fn error_log(&self) -> String {

@@ -1,5 +1,7 @@
 //! What the scheduler asks the governor before any model turn, and tells it afterwards.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
@@ -7,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::Priority;
 use crate::message::Route;
 use crate::operations::BudgetView;
+use crate::work::team::TeamId;
 use crate::{Address, Channel, JobId, Problem, Reply, Usd};
 
 #[derive(Debug)]
@@ -17,17 +20,21 @@ pub enum GovernorRequest {
 }
 
 /// The turns that are running.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Load {
     pub all: usize,
     /// Those that are not the principal's.
     pub others: usize,
     /// The sum of their allowances.
     pub reserved: Usd,
+    pub reserved_by_team: BTreeMap<TeamId, Usd>,
 }
 
 impl Load {
-    pub fn add(&mut self, is_principals: bool, allowance: Option<Usd>) {
+    pub fn add(&mut self, is_principals: bool, team: Option<TeamId>, allowance: Option<Usd>) {
+        team.into_iter().for_each(|team| {
+            *self.reserved_by_team.entry(team).or_default() += allowance.unwrap_or_default()
+        });
         self.all += 1;
         self.others += usize::from(!is_principals);
         self.reserved += allowance.unwrap_or_default();
@@ -40,6 +47,7 @@ pub struct Candidate {
     pub priority: Priority,
     pub is_principals: bool,
     pub channel: Channel,
+    pub team: Option<TeamId>,
     /// When it came to the front of its conversation.
     pub ready_since: Timestamp,
     /// When someone last wrote in its conversation.

@@ -58,6 +58,8 @@ pub enum Directive {
     Initialize {
         append_system_prompt: String,
         hooks: Hooks,
+        /// The MCP servers that answer over this pipe.
+        sdk_mcp_servers: Vec<String>,
     },
     Interrupt,
     /// Serves as a ping.
@@ -89,6 +91,10 @@ pub enum ControlResponse<T> {
 #[serde(untagged, rename_all_fields = "camelCase")]
 pub enum Decision {
     Permission(Permission),
+    Mcp {
+        #[serde(rename = "mcp_response")]
+        response: Box<McpResponse>,
+    },
     /// With no output, the hook leaves the call to the CLI's own permission rules.
     Hook {
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -354,9 +360,17 @@ pub struct Denial {
 #[serde(tag = "subtype", rename_all = "snake_case")]
 pub enum Question {
     /// Asked before every tool call.
-    HookCallback { input: ToolCall },
+    HookCallback {
+        input: ToolCall,
+    },
     /// Asked next, if the CLI's own rules want a person's permission.
-    CanUseTool { tool_name: String, input: ToolInput },
+    CanUseTool {
+        tool_name: String,
+        input: ToolInput,
+    },
+    McpMessage {
+        message: McpRequest,
+    },
     #[serde(other)]
     Other,
 }
@@ -367,4 +381,40 @@ pub struct ToolCall {
     pub tool_use_id: String,
     pub tool_name: String,
     pub tool_input: ToolInput,
+}
+
+/// The name of our MCP server, and how the CLI's names for its tools start.
+pub const MCP_SERVER: &str = "maestro";
+pub const MCP_PREFIX: &str = "mcp__maestro__";
+
+/// A JSON-RPC request or notification. The CLI waits for an answer to either.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct McpRequest {
+    pub id: serde_json::Value,
+    pub method: String,
+    pub params: McpParams,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct McpParams {
+    pub protocol_version: String,
+    pub name: String,
+    pub arguments: ToolInput,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "jsonrpc", rename = "2.0")]
+pub struct McpResponse {
+    pub id: serde_json::Value,
+    #[serde(flatten)]
+    pub outcome: McpOutcome,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum McpOutcome {
+    Result(serde_json::Value),
+    Error { code: i32, message: String },
 }

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Raised whenever an operation changes shape. Only lasting operations cross a difference.
-pub const PROTOCOL_VERSION: u32 = 1;
+pub const PROTOCOL_VERSION: u32 = 2;
 
 /// The most that one frame may hold.
 pub const FRAME_LIMIT: usize = 32 << 20;
@@ -25,6 +25,8 @@ pub enum Frame {
     Progress(Json),
     /// The operation's output, or a [`Problem`](crate::Problem).
     Response(Result<Json, Json>),
+    /// The [`Place`](crate::caller::Place) of the requests that follow. It gets no answer.
+    Place(Json),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +48,7 @@ pub enum Mode {
 }
 
 /// JSON text. Bodies are JSON so that a field can be added without breaking older readers.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Json(pub String);
 
 impl Json {

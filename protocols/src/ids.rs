@@ -26,12 +26,14 @@ macro_rules! serde_as_text {
     )+};
 }
 
+pub(crate) use serde_as_text;
+
 serde_as_text!(Address, Channel, Identity, Level, Trace);
 
 /// Text that does not spell the kind of name it was given as.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct BadName(String);
+pub struct BadName(pub(crate) String);
 
 impl BadName {
     fn among(kind: &str, names: &[&str], given: &str) -> Self {
@@ -69,6 +71,15 @@ pub enum Channel {
     Slack,
     Email,
     Sms,
+    /// The seats of teams.
+    Team,
+}
+
+impl Channel {
+    /// Whether it stays inside the machine, and so needs no setting up.
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::Terminal | Self::Team)
+    }
 }
 
 /// How far a person is trusted. A greater level has more authority.

@@ -1,6 +1,7 @@
 //! What maestro's parts say to each other and what they store. Nothing here does I/O.
 
 pub mod admission;
+pub mod caller;
 pub mod claude;
 pub mod frame;
 pub mod job;
@@ -11,6 +12,7 @@ pub mod operations;
 pub mod record;
 pub mod tables;
 pub mod tree;
+pub mod work;
 
 mod ids;
 mod problem;
@@ -28,4 +30,11 @@ pub fn abridge(text: &str, bytes: usize) -> String {
     } else {
         format!("{}…", &text[..text.floor_char_boundary(bytes)])
     }
+}
+
+/// A name in lower-case letters, digits and single dashes, of at most that many characters.
+pub fn slug(name: &str, length: usize) -> String {
+    let name = name.to_lowercase();
+    let words: Vec<_> = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    words.join("-").chars().take(length).collect::<String>().trim_end_matches('-').into()
 }

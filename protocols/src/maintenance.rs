@@ -9,8 +9,8 @@ use crate::Problem;
 use crate::operations::operations;
 
 operations! {
-    "store.verify": Read VerifyStore => Verdict;
-    "store.backup": Read BackUpStore => Backup;
+    "store.verify": Read  Hub  VerifyStore => Verdict;
+    "store.backup": Read  Hub  BackUpStore => Backup;
 }
 
 /// Checks the snapshots, the journal, sled and every record.

@@ -97,6 +97,12 @@ impl Route {
         Self { to, audience, answers: None, trace, fallbacks: Vec::new(), is_urgent: false }
     }
 
+    /// To the first address, with the others as its fallbacks.
+    pub fn to_first_of(mut addresses: Vec<Address>, trace: Trace) -> Self {
+        let first = Self::new(addresses.remove(0), Audience::Direct, trace);
+        Self { fallbacks: addresses, ..first }
+    }
+
     pub fn say(&self, markdown: impl Into<String>) -> Outbound {
         Outbound { route: self.clone(), text: markdown.into(), problem: None }
     }
@@ -188,6 +194,16 @@ pub struct ChannelRules {
     pub per_direct_chat: Pace,
     pub per_group: Pace,
     pub overall: Pace,
+}
+
+impl ChannelRules {
+    /// For a channel inside the machine, which takes any text at any pace.
+    pub const LOCAL: Self = Self {
+        split: |text| vec![Part { markup: None, plain: text.into() }],
+        per_direct_chat: Pace::UNLIMITED,
+        per_group: Pace::UNLIMITED,
+        overall: Pace::UNLIMITED,
+    };
 }
 
 /// A send every `interval` on average, after a first `burst` at once.

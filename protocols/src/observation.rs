@@ -35,6 +35,10 @@ pub enum Step {
     },
     /// The root of an alert's trace.
     Alert,
+    /// The root of the trace of a seat's turn.
+    Wake {
+        seat: Address,
+    },
     /// The governor's verdict on a job, noted when it changes. An admission spans the whole wait.
     Admission {
         job: JobId,

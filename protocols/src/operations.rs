@@ -14,6 +14,7 @@ use crate::{Address, Code, Identity, JobId, Level, MessageKey, PairingCode, Prob
 pub trait Operation: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &str;
     const ACCESS: Access;
+    const OPEN_TO: crate::caller::OpenTo;
     type Output: Serialize + DeserializeOwned + Send;
 }
 
@@ -24,10 +25,11 @@ pub enum Access {
 }
 
 macro_rules! operations {
-    ($($name:literal: $access:ident $request:ty => $output:ty;)+) => {$(
+    ($($name:literal: $access:ident $open_to:ident $request:ty => $output:ty;)+) => {$(
         impl $crate::operations::Operation for $request {
             const NAME: &str = $name;
             const ACCESS: $crate::operations::Access = $crate::operations::Access::$access;
+            const OPEN_TO: $crate::caller::OpenTo = $crate::caller::OpenTo::$open_to;
             type Output = $output;
         }
     )+};
@@ -35,27 +37,34 @@ macro_rules! operations {
 pub(crate) use operations;
 
 operations! {
-    "status":         Read  GetStatus     => Status;
-    "stop":           Write Stop          => ();
-    "tree":           Read  GetTree       => ActorView;
-    "actor.kill":     Write KillActor     => ActorPath;
-    "actor.restart":  Write RestartActor  => ActorPath;
-    "reload":         Write Reload        => Reloaded;
-    "budget.show":    Read  ShowBudget    => BudgetView;
-    "budget.raise":   Write RaiseBudget   => BudgetView;
-    "terminal.say":   Write Say           => ();
-    "terminal.await": Read  AwaitAnswer   => Answer;
-    "terminal.unread":Read  ListUnread    => Vec<Answer>;
-    "terminal.read":  Write MarkRead      => ();
-    "job.list":       Read  ListJobs      => Vec<JobSummary>;
-    "job.show":       Read  ShowJob       => JobDetail;
-    "job.cancel":     Write CancelJob     => JobSummary;
-    "job.retry":      Write RetryJob      => JobSummary;
-    "pair.list":      Read  ListPairings  => Vec<PairingView>;
-    "pair.accept":    Write Pair          => Paired;
-    "outbox.list":    Read  ListOutbox    => Vec<DeliveryView>;
-    "outbox.retry":   Write RetryLetter   => ();
-    "outbox.discard": Write DiscardLetter => ();
+    "status":         Read  Team GetStatus     => Status;
+    "stop":           Write Hub  Stop          => ();
+    "tree":           Read  Hub  GetTree       => ActorView;
+    "actor.kill":     Write Hub  KillActor     => ActorPath;
+    "actor.restart":  Write Hub  RestartActor  => ActorPath;
+    "reload":         Write Hub  Reload        => Reloaded;
+    "budget.show":    Read  Hub  ShowBudget    => BudgetView;
+    "budget.raise":   Write Hub  RaiseBudget   => BudgetView;
+    "terminal.say":   Write Hub  Say           => ();
+    "terminal.await": Read  Hub  AwaitAnswer   => Answer;
+    "terminal.unread":Read  Hub  ListUnread    => Vec<Answer>;
+    "terminal.read":  Write Hub  MarkRead      => ();
+    "job.list":       Read  Hub  ListJobs      => Vec<JobSummary>;
+    "job.show":       Read  Hub  ShowJob       => JobDetail;
+    "job.cancel":     Write Hub  CancelJob     => JobSummary;
+    "job.retry":      Write Hub  RetryJob      => JobSummary;
+    "pair.list":      Read  Hub  ListPairings  => Vec<PairingView>;
+    "pair.accept":    Write Hub  Pair          => Paired;
+    "outbox.list":    Read  Hub  ListOutbox    => Vec<DeliveryView>;
+    "outbox.retry":   Write Hub  RetryLetter   => ();
+    "outbox.discard": Write Hub  DiscardLetter => ();
+}
+
+/// An outcome, with the words in which to give it to a person or a model.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shown<T> {
+    pub data: T,
+    pub text: String,
 }
 
 /// The operations that never change shape, and so work across protocol versions.
@@ -95,6 +104,8 @@ pub struct Workload {
     pub unsent: usize,
     pub dead_letters: usize,
     pub unread: usize,
+    #[serde(default)]
+    pub teams: usize,
     #[serde(default)]
     pub billing: Billing,
     pub spent_today_usd: Usd,

@@ -35,8 +35,9 @@ impl Problem {
 }
 
 /// The class of a problem, for scripts. Stored by position, so new codes go last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
     Internal,
     Usage,
@@ -70,6 +71,49 @@ pub enum Code {
     MachineBusy,
     Halted,
     Stalled,
+    MissingArgument,
+    InvalidArgument,
+    InvalidState,
+    Duplicate,
+    NoProject,
+    NoActiveTeam,
+    RoleUnproven,
+    RoleForbidden,
+    TeamStartPending,
+    TeamStopInProgress,
+    TeamUnfinished,
+    ReworkRequired,
+    ReworkAlreadyGranted,
+    PeerProfileMismatch,
+    InvalidScope,
+    AmbiguousWork,
+    InvalidSlpPack,
+    ProfileNotFound,
+    InvalidProfile,
+    SlpSnapshotChanged,
+    SlpSnapshotMissing,
+    GitFailed,
+    UncommittedChanges,
+    IntegrationConflict,
+    IntegrationBlocked,
+    LeaseHeld,
+    LeaseRequired,
+    Blocked,
+    GateBlocked,
+    DependencyCycle,
+    LockedDecision,
+    TargetMismatch,
+    DispatchClaimed,
+    DispatchConfirmForbidden,
+    ClaimMismatch,
+    DispatchUnheld,
+    DispatchUnconfirmed,
+    DispatchHeld,
+    HandbackExists,
+    EvidenceLayerRequired,
+    Sealed,
+    HandoffIncomplete,
+    PluginUntrusted,
 }
 
 impl Code {
@@ -91,7 +135,7 @@ impl Code {
 
     pub fn exit_status(self) -> u8 {
         match self {
-            Self::Busy => 2,
+            Self::Busy | Self::TeamStartPending => 2,
             Self::NotRunning => 3,
             Self::Usage => 64,
             _ => 1,

@@ -6,9 +6,15 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 
 use crate::admission::{Account, GovernorCommand, Meter};
+use crate::caller::{Effect, EffectKey};
 use crate::job::{Conversation, Exchange, Job, JobCommand, ProcessStamp};
 use crate::message::{Alert, Delivery, Inbound, Outbound, Pairing, Receipt};
 use crate::record::{Key, Position, Queue, Record, Table};
+use crate::work::records::{Bundle, Decision, Dispatch, Term};
+use crate::work::team::{Profile, SeatId, SeatNews, Team, TeamId};
+use crate::work::{
+    DecisionId, DispatchId, Document, Entry, Item, Link, Presence, Project, ProjectId, Standing, WorkId,
+};
 use crate::{Address, Code, Identity, JobId, MessageKey, Usd};
 
 /// Does something with each table, knowing its types.
@@ -56,6 +62,34 @@ tables! {
     DAILY_SPEND: Table<Date, Usd> = "governor.days";
     SPEND_BY_ACCOUNT: Table<(Date, Account), Usd> = "governor.accounts";
     METER: Table<(), Meter> = "governor.meter";
+    /// With a subscription's notional costs, since nothing else would bound a team there.
+    TEAM_SPEND: Table<TeamId, Usd> = "governor.teams";
+
+    // The ledger. Sessions and the Hub append to its queue.
+    SEAT_NEWS: Queue<(SeatId, SeatNews)> = "work.queue";
+    PROJECTS: Table<ProjectId, Project> = "work.projects";
+    ITEMS: Table<(ProjectId, WorkId), Item> = "work.items";
+    /// Numbered from one within each item.
+    ENTRIES: Table<((ProjectId, WorkId), u32), Entry> = "work.entries";
+    STANDINGS: Table<((ProjectId, Standing), WorkId), ()> = "work.standings";
+    LINKS: Table<((ProjectId, WorkId, Link), WorkId), ()> = "work.links";
+    PRESENCES: Table<(ProjectId, String), Presence> = "work.sessions";
+    DECISIONS: Table<(ProjectId, DecisionId), Decision> = "work.decisions";
+    DRAFTS: Table<(ProjectId, DecisionId), ()> = "work.drafts";
+    DISPATCHES: Table<(ProjectId, DispatchId), Dispatch> = "work.dispatches";
+    /// Those of unfinished work.
+    LIVE_DISPATCHES: Table<(ProjectId, DispatchId), ()> = "work.dispatches.live";
+    /// By name in lower case.
+    TERMS: Table<(ProjectId, String), Term> = "work.terms";
+    BUNDLES: Table<(ProjectId, String), Bundle> = "work.bundles";
+    TEAMS: Table<TeamId, Team> = "work.teams";
+    /// Until they have stopped.
+    RUNNING_TEAMS: Table<ProjectId, TeamId> = "work.teams.running";
+    /// By a seat's conversation.
+    PROFILES: Table<Address, Profile> = "work.profiles";
+    EFFECTS: Table<EffectKey, Effect> = "work.effects";
+    /// Never emptied: the search index is made again by reading it from the start.
+    DOCUMENTS: Queue<Document> = "work.documents";
 
     // The outbox. Anyone appends to its queue.
     OUTBOUND: Queue<Outbound> = "outbox.queue";
@@ -100,3 +134,17 @@ impl Record for Receipt {}
 impl Record for GovernorCommand {}
 impl Record for Meter {}
 impl Record for Usd {}
+impl Record for (SeatId, SeatNews) {}
+impl Record for Bundle {}
+impl Record for Decision {}
+impl Record for Dispatch {}
+impl Record for Document {}
+impl Record for Effect {}
+impl Record for Entry {}
+impl Record for Item {}
+impl Record for Presence {}
+impl Record for Profile {}
+impl Record for Project {}
+impl Record for Team {}
+impl Record for TeamId {}
+impl Record for Term {}

@@ -1,6 +1,9 @@
 //! The bytes of every stored record and of the lasting frames. They are on users' disks, so a
 //! difference here calls for a new record version and an upgrade, never for a new expectation.
 
+#[path = "golden/ledger.rs"]
+mod ledger;
+
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
@@ -152,6 +155,8 @@ fn samples() -> Samples {
         last_error: Some("error".into()),
     };
     samples.record("delivery", delivery);
+
+    ledger::add(&mut samples, &assignment.route);
 
     let welcome = Welcome { protocol: 1, version: "0.1.0".into(), pid: 2, mode: Mode::OnDemand };
     let others = [

@@ -1,26 +1,48 @@
 //! Finds the code that performs an operation, whichever face the request came through.
 
 use std::collections::HashMap;
+use std::future::ready;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use maestro_protocols::caller::{Caller, Who};
 use maestro_protocols::frame::Json;
 use maestro_protocols::operations::Operation;
 use maestro_protocols::{Code, Problem, Reply};
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema};
 
 use crate::supervision::Handle;
 
 /// Carries news to the caller while an operation runs.
 pub type Progress = tokio::sync::mpsc::Sender<Json>;
 
+pub struct Call {
+    pub caller: Caller,
+    pub progress: Progress,
+}
+
+/// An operation as a model sees it. Its output has a `text`.
+#[derive(Clone)]
+pub struct Tool {
+    pub name: &'static str,
+    pub operation: &'static str,
+    pub schema: fn() -> Schema,
+    is_for: fn(&Who) -> bool,
+}
+
 type Performance = BoxFuture<'static, Result<Json, Problem>>;
-type Performer = dyn Fn(Json, Progress) -> Performance + Send + Sync;
+type Performer = dyn Fn(Json, Call) -> Performance + Send + Sync;
 
 /// Where an actor puts the outcome of an operation.
 pub type Outcome<O> = Reply<Result<<O as Operation>::Output, Problem>>;
 
-#[derive(Default)]
-pub struct Router(HashMap<&'static str, Box<Performer>>);
+#[derive(Clone, Default)]
+pub struct Router {
+    performers: HashMap<&'static str, Arc<Performer>>,
+    tools: Vec<Tool>,
+}
 
 impl Router {
     /// Performs `O` with `handler`, which gets its own copy of `state` each time.
@@ -31,7 +53,7 @@ impl Router {
         F: Future<Output = Result<O::Output, Problem>> + Send + 'static,
     {
         let state = state.clone();
-        self.on_with_progress(move |request, _| handler(state.clone(), request))
+        self.on_call(move |request, _| handler(state.clone(), request))
     }
 
     /// Performs `O` by asking an actor.
@@ -41,38 +63,64 @@ impl Router {
         O: Operation,
     {
         let actor = actor.clone();
-        self.on_with_progress(move |request, _| actor.call(|reply| ask(request, reply)).map(|answer| answer?))
+        self.on_call(move |request, _| actor.call(|reply| ask(request, reply)).map(|answer| answer?))
     }
 
-    pub fn on_with_progress<O, F>(
-        &mut self,
-        handler: impl Fn(O, Progress) -> F + Send + Sync + 'static,
-    ) -> &mut Self
+    pub fn on_call<O, F>(&mut self, handler: impl Fn(O, Call) -> F + Send + Sync + 'static) -> &mut Self
     where
         O: Operation,
         F: Future<Output = Result<O::Output, Problem>> + Send + 'static,
     {
-        let perform = move |body: Json, progress| match body.parse() {
-            Ok(request) => handler(request, progress).map(|output| Ok(Json::of(&output?))).boxed(),
-            Err(error) => refuse(format!("The request for `{}` is malformed: {error}", O::NAME)),
-        };
-        assert!(self.0.insert(O::NAME, Box::new(perform)).is_none(), "`{}` is routed twice", O::NAME);
+        let perform =
+            move |body: Json, call: Call| match (call.caller.who.check(O::NAME, O::OPEN_TO), body.parse()) {
+                (Err(refusal), _) => ready(Err(refusal)).boxed(),
+                (_, Ok(request)) => handler(request, call).map(|output| Ok(Json::of(&output?))).boxed(),
+                (_, Err(error)) => {
+                    let message = format!("The arguments of `{}` are wrong: {error}", O::NAME);
+                    ready(Err(Problem::new(Code::InvalidArgument, message, "Correct them, and try again")))
+                        .boxed()
+                }
+            };
+        assert!(
+            self.performers.insert(O::NAME, Arc::new(perform)).is_none(),
+            "`{}` is routed twice",
+            O::NAME
+        );
         self
     }
 
     pub fn knows(&self, operation: &str) -> bool {
-        self.0.contains_key(operation)
+        self.performers.contains_key(operation)
     }
 
-    pub fn perform(&self, operation: &str, body: Json, progress: Progress) -> Performance {
-        match self.0.get(operation) {
-            Some(perform) => perform(body, progress),
-            None => refuse(format!("The daemon has no operation `{operation}`")),
-        }
+    /// Shows `O` as a tool to some callers. That grants nothing: authority is checked at each call.
+    pub fn offer<O: Operation + JsonSchema>(
+        &mut self,
+        name: &'static str,
+        is_for: fn(&Who) -> bool,
+    ) -> &mut Self {
+        let schema = || {
+            let settings = SchemaSettings::draft07()
+                .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+            settings.into_generator().into_root_schema_for::<O>()
+        };
+        self.tools.push(Tool { name, operation: O::NAME, schema, is_for });
+        self
     }
-}
 
-fn refuse(message: String) -> Performance {
-    let remedy = "Run `maestro stop`, then start the daemon with the same maestro as this command";
-    std::future::ready(Err(Problem::new(Code::VersionMismatch, message, remedy))).boxed()
+    pub fn tools_for<'a>(&'a self, who: &'a Who) -> impl Iterator<Item = &'a Tool> {
+        self.tools.iter().filter(move |tool| (tool.is_for)(who))
+    }
+
+    pub fn perform(&self, operation: &str, body: Json, call: Call) -> Performance {
+        self.performers.get(operation).map(|perform| perform(body, call)).unwrap_or_else(|| {
+            let remedy = "Run `maestro stop`, then start the daemon with the same maestro as this command";
+            ready(Err(Problem::new(
+                Code::VersionMismatch,
+                format!("The daemon has no operation `{operation}`"),
+                remedy,
+            )))
+            .boxed()
+        })
+    }
 }

@@ -1,4 +1,4 @@
-//! `demo`: a real daemon in a scratch home is put through two crashes. Every outcome printed is read back from it.
+//! `demo`: a real daemon in a scratch home is put through two crashes, and runs a team. Every outcome printed is read back from it.
 
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use maestro_config::Home;
 use maestro_control::Client;
 use maestro_protocols::message::Activity;
 use maestro_protocols::operations::{AwaitAnswer, GetTree, JobSummary, ListJobs, Say, Stage, Stop};
-use maestro_protocols::{MessageKey, Problem};
+use maestro_protocols::{Channel, MessageKey, Problem};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::Serialize;
@@ -15,6 +15,8 @@ use serde::Serialize;
 use super::{jobs, tree};
 use crate::console::{self, Console};
 use crate::link;
+
+mod team;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Gives the reader time. Nothing depends on it.
@@ -24,6 +26,7 @@ const PAUSE: Duration = Duration::from_millis(1500);
 struct Observed {
     engine: &'static str,
     replies: Vec<String>,
+    commits: Vec<String>,
     jobs: Vec<JobSummary>,
 }
 
@@ -32,6 +35,7 @@ struct Tour {
     daemon: Daemon,
     console: Console,
     replies: Vec<String>,
+    commits: Vec<String>,
 }
 
 pub fn tour(console: Console) -> Result<(), Problem> {
@@ -40,7 +44,8 @@ pub fn tour(console: Console) -> Result<(), Problem> {
     let scratch = tempfile::Builder::new().prefix("maestro-demo-").tempdir().map_err(Problem::internal)?;
     let home = Home::at(scratch.path())?;
     std::fs::write(home.settings_file(), "[engine]\nkind = \"rehearsal\"\n").map_err(Problem::internal)?;
-    let mut tour = Tour { daemon: Daemon::start(&home)?, home, console, replies: Vec::new() };
+    let mut tour =
+        Tour { daemon: Daemon::start(&home)?, home, console, replies: Vec::new(), commits: Vec::new() };
     tour.tell(&format!(
         "This is a real maestro daemon (process {}) in a scratch home. No model is involved: its engine is\n\
         `rehearsal`, a stand-in for Claude Code that echoes what it is told or follows a [[script]].",
@@ -49,6 +54,7 @@ pub fn tour(console: Console) -> Result<(), Problem> {
     tour.conversation()?;
     tour.session_crash()?;
     tour.daemon_crash()?;
+    tour.team()?;
     tour.finish()
 }
 
@@ -101,7 +107,8 @@ impl Tour {
 
     fn finish(mut self) -> Result<(), Problem> {
         let mut client = self.client()?;
-        let jobs = client.call(&ListJobs { state: None, limit: 100 })?;
+        let mut jobs = client.call(&ListJobs { state: None, limit: 100 })?;
+        jobs.retain(|job| job.conversation.channel == Channel::Terminal);
         self.heading("$ maestro job list")?;
         self.tell(&jobs::list(&jobs))?;
         self.heading("$ maestro tree")?;
@@ -109,7 +116,7 @@ impl Tour {
         client.call(&Stop)?;
         self.daemon.0.wait().map_err(Problem::internal)?;
         self.console.show(
-            &Observed { engine: "rehearsal", replies: self.replies, jobs },
+            &Observed { engine: "rehearsal", replies: self.replies, commits: self.commits, jobs },
             |Observed { jobs, .. }| {
                 let answered = jobs.iter().filter(|job| job.state == Stage::Done).count();
                 let resumed = jobs.iter().filter(|job| job.attempts > 1).count();
@@ -181,6 +188,7 @@ impl Daemon {
     fn start(home: &Home) -> Result<Self, Problem> {
         let mut command = Command::new(std::env::current_exe().map_err(Problem::internal)?);
         command.args(["run", "--home"]).arg(home.path()).env_clear().env("HOME", home.path());
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         let daemon =
             Self(command.stdin(Stdio::null()).stderr(Stdio::null()).spawn().map_err(Problem::internal)?);
         link::wait_for(PATIENCE, || link::connect_if_running(home))?

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use maestro_config::{Home, Homes};
+use maestro_protocols::caller::SESSION_HOME_MARKER;
 use maestro_protocols::frame::Mode;
 use maestro_protocols::operations::Access;
 use maestro_protocols::{Code, Problem};
@@ -21,7 +22,8 @@ pub enum Missing {
 }
 
 pub fn find(named: Option<&Path>, missing: Missing) -> Result<Home, Problem> {
-    let home = named.map_or_else(Homes::implied, Home::at)?;
+    let inherited = std::env::var_os(SESSION_HOME_MARKER).map(PathBuf::from);
+    let home = named.or(inherited.as_deref()).map_or_else(Homes::implied, Home::at)?;
     if home.exists() || missing == Missing::Ignore {
         return Ok(home);
     }

@@ -5,6 +5,8 @@ mod demo;
 mod halt;
 mod homes;
 mod jobs;
+pub mod kit;
+pub mod ledger;
 mod logs;
 mod outbox;
 mod pair;
@@ -16,8 +18,10 @@ pub mod trace;
 mod tree;
 
 use maestro_protocols::Problem;
+use maestro_protocols::caller::{OpenTo, SESSION_MARKER, Who};
 use maestro_protocols::frame::Mode;
 use maestro_protocols::operations::Access;
+use maestro_protocols::work::team::SeatId;
 
 use self::homes::Missing;
 use crate::cli::{Cli, Command, HomeCommand};
@@ -26,7 +30,17 @@ use crate::{daemon, link};
 
 pub fn perform(cli: Cli, console: Console) -> Result<(), Problem> {
     let home = |missing| homes::find(cli.home.as_deref(), missing);
+    // The daemon checks all that reaches it. These commands would not.
+    if !matches!(cli.command, Command::Status { .. } | Command::Ledger(_) | Command::Recipe(_)) {
+        seat().map_or(Ok(()), |seat| Who::Seat(seat).check("this command", OpenTo::Hub))?;
+    }
     match cli.command {
+        Command::Ledger(command) => ledger::perform(&home(Missing::CreateDefault)?, command, console),
+        Command::Install => kit::wire(&home(Missing::CreateDefault)?, true, console),
+        Command::Uninstall => kit::wire(&home(Missing::Ignore)?, false, console),
+        Command::Recipe(command) => kit::recipe(command, console),
+        Command::Plugin(command) => kit::plugin(home(Missing::CreateDefault)?, command, console),
+        Command::Hook(command) => home(Missing::Ignore).map_or(Ok(()), |home| kit::hook(&home, command)),
         Command::Demo => demo::tour(console),
         Command::Create { directory } => homes::create(&directory, console),
         Command::Home(HomeCommand::List) => homes::list(console),
@@ -37,7 +51,7 @@ pub fn perform(cli: Cli, console: Console) -> Result<(), Problem> {
             if console.json { console.show(&(), |()| String::new()) } else { Ok(()) }
         }
         Command::Stop => status::stop(&home(Missing::Ignore)?, console),
-        Command::Status { check } => status::show(&home(Missing::Ignore)?, check, console),
+        Command::Status { check, work } => status::show(&home(Missing::Ignore)?, check, work, console),
         Command::Service(arguments) => service::perform(&home(Missing::CreateDefault)?, arguments, console),
         Command::Store(arguments) => store::perform(&home(Missing::CreateDefault)?, arguments, console),
         Command::Trace(arguments) => trace::perform(&home(Missing::Ignore)?, arguments, console),
@@ -61,4 +75,19 @@ pub fn perform(cli: Cli, console: Console) -> Result<(), Problem> {
             pair::perform(&home(Missing::CreateDefault)?, code.zip(level), name, console)
         }
     }
+}
+
+/// Becomes the plugin that the first argument names, if there is one and it may run.
+pub fn try_plugin() -> Option<Problem> {
+    let mut arguments = std::env::args_os().skip(1);
+    let named = std::env::var_os("MAESTRO_HOME").map(std::path::PathBuf::from);
+    kit::run_plugin(
+        homes::find(named.as_deref(), Missing::Ignore).ok()?,
+        arguments.next()?.to_str()?,
+        arguments,
+    )
+}
+
+fn seat() -> Option<SeatId> {
+    SeatId::at(&std::env::var(SESSION_MARKER).ok()?.parse().ok()?)
 }

@@ -7,14 +7,16 @@ use maestro_config::{Config, Home};
 use maestro_control::Client;
 use maestro_protocols::admission::Billing;
 use maestro_protocols::frame::Mode;
-use maestro_protocols::operations::{Access, GetStatus, Reload, Status, Stop, Workload};
+use maestro_protocols::operations::{Access, GetStatus, Reload, Shown, Status, Stop, Workload};
 use maestro_protocols::{Code, Problem};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use serde::Serialize;
 
+use super::ledger;
 use crate::console::{Console, age, table};
-use crate::link;
+use crate::{link, place};
+use maestro_protocols::work::operations::{GetOverview, Overview};
 
 const TIME_TO_STOP: Duration = Duration::from_secs(120);
 
@@ -28,9 +30,15 @@ struct Health<'a> {
     /// Why the agent would not start, if it were started now.
     #[serde(skip_serializing_if = "Option::is_none")]
     cannot_start: Option<Problem>,
+    #[serde(flatten)]
+    overview: Option<Overview>,
 }
 
-pub fn show(home: &Home, check: bool, console: Console) -> Result<(), Problem> {
+pub fn show(home: &Home, check: bool, work: GetOverview, console: Console) -> Result<(), Problem> {
+    if work.id.is_some() || super::seat().is_some() {
+        let Shown { data, text } = ledger::call(home, &work)?;
+        return console.show(&data, |_| text);
+    }
     let daemon = link::connect_if_running(home)?.map(|mut client| client.call(&GetStatus)).transpose()?;
     let running = daemon.as_ref().is_some_and(|status| status.mode == Mode::Agent);
     if check && !running {
@@ -45,8 +53,19 @@ pub fn show(home: &Home, check: bool, console: Console) -> Result<(), Problem> {
     }
     let cannot_start =
         daemon.is_none().then(|| Config::load_or_last_good(home.clone(), Mode::Agent).err()).flatten();
-    console.show(&Health { home: home.path(), running, daemon, cannot_start }, |health| {
-        match (&health.daemon, &health.cannot_start) {
+    let wants_ledger = !check
+        && daemon.as_ref().map_or_else(
+            || cannot_start.is_none() && home.exists() && place::repository().is_some(),
+            |status| status.work.is_some(),
+        );
+    // The agent's health is shown whatever is wrong with the project.
+    let (overview, ledger) = match wants_ledger.then(|| ledger::call(home, &work)) {
+        Some(Ok(Shown { data, text })) => (Some(data), text),
+        Some(Err(problem)) => (None, format!("! {problem}")),
+        None => (None, String::new()),
+    };
+    console.show(&Health { home: home.path(), running, daemon, cannot_start, overview }, |health| {
+        let health = match (&health.daemon, &health.cannot_start) {
             (Some(status), _) => describe(status, health.home),
             (None, Some(problem)) => {
                 format!("{}, and cannot start:\n{problem}", Client::not_running(home).message)
@@ -55,7 +74,8 @@ pub fn show(home: &Home, check: bool, console: Console) -> Result<(), Problem> {
                 format!("{}\n{}", Client::not_running(home), Problem::halted())
             }
             (None, None) => Client::not_running(home).to_string(),
-        }
+        };
+        format!("{health}\n\n{ledger}").trim_end().into()
     })
 }
 
@@ -131,7 +151,9 @@ pub fn stop(home: &Home, console: Console) -> Result<(), Problem> {
     link::check_access(Access::Write)?;
     let mut client = Client::connect(home)?;
     // It may be gone before its answer is read.
-    let _ = client.call(&Stop);
+    client
+        .call(&Stop)
+        .or_else(|problem| if problem.code == Code::NotRunning { Ok(()) } else { Err(problem) })?;
     let pid = client.daemon.pid;
     let is_gone = || {
         Ok((kill(Pid::from_raw(pid.cast_signed()), None).is_err() || home.lock()?.is_some()).then_some(()))

@@ -40,10 +40,13 @@ mod reload;
 mod service;
 mod sessions;
 mod store;
+mod teams;
 mod telegram;
 mod terminal;
 mod trace;
 mod watchdog;
+mod wiring;
+mod work;
 
 const MAESTRO: &str = env!("CARGO_BIN_EXE_maestro");
 

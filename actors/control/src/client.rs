@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use maestro_config::Home;
+use maestro_protocols::caller::Place;
 use maestro_protocols::frame::{FRAME_LIMIT, Frame, Json, PROTOCOL_VERSION, Welcome};
 use maestro_protocols::operations::Operation;
 use maestro_protocols::record::{decode, encode};
@@ -64,6 +65,15 @@ impl Client {
     /// Whether a daemon that does not answer ended without warning. One that stops removes its socket.
     pub fn has_crashed(home: &Home) -> bool {
         socket::path(home).exists()
+    }
+
+    /// Says where the calls that follow are made from. A daemon of another version refuses those anyway.
+    pub fn at(self, place: &Place) -> Self {
+        if self.daemon.protocol == PROTOCOL_VERSION {
+            // The next call finds out if the connection has gone.
+            let _ = write(&self.stream, &Frame::Place(Json::of(place)));
+        }
+        self
     }
 
     pub fn call<O: Operation>(&mut self, operation: &O) -> Result<O::Output, Problem> {

@@ -1,6 +1,7 @@
 //! The control socket: the actor that serves operations on it, and the client that commands use.
 
 mod client;
+mod identify;
 mod own;
 mod server;
 mod socket;

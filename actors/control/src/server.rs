@@ -9,17 +9,18 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail, ensure};
 use futures::{SinkExt, StreamExt};
 use jiff::Timestamp;
+use maestro_protocols::caller::{Caller, Who};
 use maestro_protocols::frame::{FRAME_LIMIT, Frame, Json, Mode, PROTOCOL_VERSION, Welcome};
-use maestro_protocols::operations::LASTING;
+use maestro_protocols::operations::{LASTING, Workload};
 use maestro_protocols::record::{decode, encode};
 use maestro_protocols::{Code, Problem};
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle};
-use maestro_runtime::{Progress, Router};
+use maestro_runtime::{Call, Router};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, mpsc};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use crate::{Observer, own, socket};
+use crate::{Observer, identify, own, socket};
 
 const CONNECTION_LIMIT: usize = 512;
 const GREETING_LIMIT: Duration = Duration::from_secs(10);
@@ -74,7 +75,11 @@ impl Control {
             return;
         }
         let now = Timestamp::now();
-        if self.service.observer.status().work.is_some_and(|work| work.running + work.arriving > 0) {
+        // A team's turns follow one another with nobody at the terminal.
+        let is_busy = |work: Workload| {
+            work.running + work.arriving > 0 || work.teams > 0 && work.queued + work.unsent > 0
+        };
+        if self.service.observer.status().work.is_some_and(is_busy) {
             self.last_caller_left = now;
         }
         match self.last_caller_left + LINGER {
@@ -143,8 +148,10 @@ impl Connection {
 
 impl Service {
     async fn converse(&self, stream: UnixStream, crowded: bool) -> Result<()> {
-        let caller = stream.peer_cred()?.uid();
-        ensure!(caller == nix::unistd::geteuid().as_raw(), "user {caller} is not the owner");
+        let peer = stream.peer_cred()?;
+        ensure!(peer.uid() == nix::unistd::geteuid().as_raw(), "user {} is not the owner", peer.uid());
+        let pid = peer.pid().context("the caller has no process id")?.cast_unsigned();
+        let (session, mut place) = (identify::session_of(&self.observer.config.home, pid), None);
         let mut connection =
             Connection(LengthDelimitedCodec::builder().max_frame_length(FRAME_LIMIT).new_framed(stream));
         let Some(Frame::Hello { protocol }) =
@@ -162,13 +169,22 @@ impl Service {
         connection.send(Frame::Welcome(welcome)).await?;
 
         while let Some(frame) = connection.receive().await? {
-            let Frame::Request { operation, body } = frame else {
-                bail!("the caller sent a frame out of turn")
+            let (operation, body) = match frame {
+                Frame::Request { operation, body } => (operation, body),
+                Frame::Place(given) => {
+                    place = Some(given.parse()?);
+                    continue;
+                }
+                _ => bail!("the caller sent a frame out of turn"),
             };
             let (progress, mut news) = mpsc::channel(16);
             let mut performing = std::pin::pin!(async {
                 admit(&operation, protocol, crowded)?;
-                self.perform(&operation, body, progress).await
+                let who = session.as_ref().map_or(Ok(Who::Owner), |session| {
+                    identify::authority_of(&self.observer.store, session)
+                })?;
+                let caller = Caller { who, place: place.clone(), effect: None };
+                self.perform(&operation, body, Call { caller, progress }).await
             });
             let outcome = loop {
                 tokio::select! {
@@ -186,12 +202,12 @@ impl Service {
         Ok(())
     }
 
-    async fn perform(&self, operation: &str, body: Json, progress: Progress) -> Result<Json, Problem> {
+    async fn perform(&self, operation: &str, body: Json, call: Call) -> Result<Json, Problem> {
         if self.own.knows(operation) {
-            return self.own.perform(operation, body, progress).await;
+            return self.own.perform(operation, body, call).await;
         }
         self.observer.store.opened(STORE_PATIENCE).await?;
-        self.others.perform(operation, body, progress).await
+        self.others.perform(operation, body, call).await
     }
 }
 

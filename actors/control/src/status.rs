@@ -28,7 +28,7 @@ impl Observer {
             started_at: self.started_at,
             engine: settings.engine.kind.to_string(),
             channels: Channel::iter()
-                .filter(|&channel| self.config.is_on(channel))
+                .filter(|&channel| channel != Channel::Team && self.config.is_on(channel))
                 .map(|channel| channel.to_string())
                 .collect(),
             work: self.workload().ok(),
@@ -45,7 +45,7 @@ impl Observer {
         let meter = store.get(METER, &())?.unwrap_or_default();
         Ok(Workload {
             billing: meter.billing,
-            arriving: store.len(INBOUND)? + store.len(JOB_COMMANDS)?,
+            arriving: store.len(INBOUND)? + store.len(SEAT_NEWS)? + store.len(JOB_COMMANDS)?,
             queued: store.len(QUEUED_JOBS)?,
             running: store.len(RUNNING_JOBS)?,
             max_sessions: settings.governor.max_sessions.get(),
@@ -53,6 +53,7 @@ impl Observer {
             unsent: store.len(OUTBOUND)? + store.len(DELIVERIES)?,
             dead_letters: store.len(DEAD_LETTERS)?,
             unread: store.len(UNREAD)?,
+            teams: store.len(RUNNING_TEAMS)?,
             spent_today_usd: store.get(DAILY_SPEND, &today)?.unwrap_or_default(),
             daily_budget_usd: meter.raised_on(today).unwrap_or(settings.governor.daily_budget_usd),
         })

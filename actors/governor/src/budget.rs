@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use maestro_protocols::admission::{Billing, Deferral, Meter, Verdict};
 use maestro_protocols::operations::Cap;
+use maestro_protocols::work::team::TeamId;
 use maestro_protocols::{Code, Problem, Usd};
 
 /// An allowance should last for this many calls, since a turn that spends it must be started again.
@@ -46,13 +47,28 @@ impl Budget {
             .iter()
             .map(|(_, cap, _)| share * cap.cap_usd.0 - cap.spent_usd.0)
             .fold(f64::INFINITY, f64::min);
+        self.slice(left, reserved, free_slots).map(Some)
+    }
+
+    /// A seat's allowance within its team's budget, half of which is left for the other seats.
+    pub fn allow_seat(&self, team: &TeamId, cap: Cap, reserved: Usd) -> Result<Usd, Verdict> {
+        if cap.spent_usd < cap.cap_usd {
+            return self.slice(cap.cap_usd.0 - cap.spent_usd.0, reserved, 2);
+        }
+        let remedy = format!("Give it more with `maestro team budget {} USD`, or stop it", team.project);
+        let why =
+            Problem::new(Code::BudgetSpent, format!("Team {team} has spent its {}", cap.cap_usd), remedy);
+        Err(Verdict::Defer(Deferral { why, until: None, is_worth_telling: true, wants_room: false }))
+    }
+
+    fn slice(&self, left: f64, reserved: Usd, parts: usize) -> Result<Usd, Verdict> {
         let (free, least) = (left - reserved.0, self.meter.estimate(FEWEST_CALLS).0.min(self.job_cap.0));
         if free < least && reserved.0 > 0.0 {
             return Err(Verdict::Queue("the rest of the budget is reserved for running turns"));
         }
-        // Each free slot has its part. That falls in steps, since each fall ends warm processes.
-        let slice = (free / free_slots.max(1) as f64).log2().floor().exp2();
-        Ok(Some(Usd(slice.max(least).min(free).min(self.job_cap.0))))
+        // It falls in steps, since each fall ends warm processes.
+        let part = (free / parts.max(1) as f64).log2().floor().exp2();
+        Ok(Usd(part.max(least).min(free).min(self.job_cap.0)))
     }
 
     /// What the owner should know, and when it will stop being so.

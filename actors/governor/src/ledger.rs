@@ -1,5 +1,6 @@
 //! Spend in the store, by the days of the agent's time zone.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::civil::Date;
@@ -8,11 +9,15 @@ use maestro_config::{Config, Settings};
 use maestro_protocols::admission::{Account, Billing, Meter, Settlement};
 use maestro_protocols::job::JobCommand;
 use maestro_protocols::operations::{BudgetView, Cap, SpendLine};
-use maestro_protocols::tables::{DAILY_SPEND, JOB_COMMANDS, METER, SPEND_BY_ACCOUNT};
+use maestro_protocols::tables::{
+    DAILY_SPEND, JOB_COMMANDS, METER, RUNNING_TEAMS, SPEND_BY_ACCOUNT, TEAM_SPEND, TEAMS,
+};
+use maestro_protocols::work::team::TeamId;
 use maestro_protocols::{Usd, abridge};
 use maestro_runtime::store::{Batch, Result, Store};
 
 use crate::budget::Budget;
+use crate::policy::Purse;
 
 /// How much of the average each new turn replaces.
 const SMOOTHING: f64 = 0.2;
@@ -57,6 +62,12 @@ impl<'a> Ledger<'a> {
                 Some(Usd(meter.usual_call.map_or(call, |usual| usual.0 + SMOOTHING * (call - usual.0))));
         }
         batch.put(METER, &(), meter);
+
+        if let Some(team) = TeamId::at(&settlement.source) {
+            let mut spent = self.store.get(TEAM_SPEND, &team)?.unwrap_or_default();
+            spent += total;
+            batch.put(TEAM_SPEND, &team, &spent);
+        }
 
         let mut day_total = self.store.get(DAILY_SPEND, &day)?.unwrap_or_default();
         if meter.billing == Billing::Metered {
@@ -117,6 +128,20 @@ impl<'a> Ledger<'a> {
             principal_share: self.settings.governor.principal_share,
             job_cap: self.settings.governor.job_budget_usd,
         })
+    }
+
+    pub fn purses(&self) -> Result<BTreeMap<TeamId, Purse>> {
+        let mut purses = BTreeMap::new();
+        for (_, id) in self.store.first(RUNNING_TEAMS, usize::MAX)? {
+            if let Some(team) = self.store.get(TEAMS, &id)? {
+                let cap = Cap {
+                    spent_usd: self.store.get(TEAM_SPEND, &id)?.unwrap_or_default(),
+                    cap_usd: team.budget,
+                };
+                purses.insert(id, Purse { cap, is_commanded: team.hub.answers.is_none() });
+            }
+        }
+        Ok(purses)
     }
 
     pub fn view(&self, days: u16) -> Result<BudgetView> {

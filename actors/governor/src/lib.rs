@@ -92,6 +92,7 @@ impl Governor {
             is_halted: self.config.home.is_halted(),
             max_sessions: snapshot.settings.governor.max_sessions.get(),
             budget: ledger.budget()?,
+            teams: ledger.purses()?,
         };
 
         self.report(&conditions, cx);

@@ -1,12 +1,15 @@
 //! Who goes next.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use maestro_protocols::admission::{Candidate, Deferral, Load, Verdict};
 use maestro_protocols::frame::Mode;
 use maestro_protocols::job::Priority;
+use maestro_protocols::operations::Cap;
+use maestro_protocols::work::team::TeamId;
 use maestro_protocols::{Channel, Code, JobId, Problem};
 use maestro_runtime::clock::elapsed;
 
@@ -28,6 +31,13 @@ pub struct Conditions {
     pub is_halted: bool,
     pub max_sessions: usize,
     pub budget: Budget,
+    pub teams: BTreeMap<TeamId, Purse>,
+}
+
+pub struct Purse {
+    pub cap: Cap,
+    /// Whether the team was started by a command, and not from a chat.
+    pub is_commanded: bool,
 }
 
 impl Conditions {
@@ -45,10 +55,10 @@ impl Conditions {
         });
         let verdict = |candidate: Candidate| {
             let verdict =
-                self.consider(&candidate, load, breaker, &mut pressure).unwrap_or_else(|refusal| refusal);
+                self.consider(&candidate, &load, breaker, &mut pressure).unwrap_or_else(|refusal| refusal);
             if let Verdict::Admit(allowance) = verdict {
                 breaker.admitted(candidate.job, self.now);
-                load.add(candidate.is_principals, allowance);
+                load.add(candidate.is_principals, candidate.team, allowance);
             }
             (candidate.job, verdict)
         };
@@ -63,10 +73,13 @@ impl Conditions {
     fn consider(
         &self,
         candidate: &Candidate,
-        load: Load,
+        load: &Load,
         breaker: &mut Breaker,
         pressure: &mut impl FnMut(&Candidate) -> Option<Shortage>,
     ) -> Result<Verdict, Verdict> {
+        let team = candidate.team.as_ref().and_then(|team| self.teams.get_key_value(team));
+        let is_commanded =
+            candidate.channel == Channel::Terminal || team.is_some_and(|(_, purse)| purse.is_commanded);
         if self.is_halted {
             return Err(Verdict::Defer(Deferral {
                 why: Problem::halted(),
@@ -74,11 +87,16 @@ impl Conditions {
                 is_worth_telling: false,
                 wants_room: false,
             }));
-        } else if self.mode == Mode::OnDemand && candidate.channel != Channel::Terminal {
+        } else if self.mode == Mode::OnDemand && !is_commanded {
             return Err(Verdict::Queue("its channel waits for `maestro run`"));
         }
         let free_slots = self.max_sessions.saturating_sub(load.all);
-        let allowance = self.budget.allow(candidate.is_principals, load.reserved, free_slots)?;
+        let mut allowance = self.budget.allow(candidate.is_principals, load.reserved, free_slots)?;
+        if let Some((team, purse)) = team {
+            let reserved = load.reserved_by_team.get(team).copied().unwrap_or_default();
+            let within_team = self.budget.allow_seat(team, purse.cap, reserved)?;
+            allowance = allowance.filter(|overall| *overall < within_team).or(Some(within_team));
+        }
         breaker.check(candidate, self.now).map_err(Verdict::Defer)?;
         if free_slots == 0 {
             return Err(Verdict::Queue("every slot is busy"));

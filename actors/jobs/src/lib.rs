@@ -10,10 +10,13 @@ mod turn;
 mod warm;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use maestro_config::Config;
+use maestro_protocols::Problem;
 use maestro_protocols::admission::GovernorRequest;
 use maestro_protocols::message::OutboxRequest;
+use maestro_protocols::work::team::SeatId;
 use maestro_runtime::Router;
 use maestro_runtime::store::Store;
 use maestro_runtime::supervision::{ChildSpec, Handle, Shutdown, Strategy, Supervisor};
@@ -32,6 +35,10 @@ pub struct Jobs {
     pub outbox: Handle<OutboxRequest>,
     /// The maestro binary.
     pub own_program: PathBuf,
+    /// The operations that sessions may be offered as tools.
+    pub tools: Arc<Router>,
+    /// Says where a seat stands, for a session that knows nothing yet.
+    pub brief_seat: fn(&Config, &Store, &SeatId) -> Result<String, Problem>,
 }
 
 impl Jobs {

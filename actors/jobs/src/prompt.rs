@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use maestro_protocols::caller::Effect;
 use maestro_protocols::job::{Exchange, Job, TurnOutcome};
 use maestro_protocols::message::{Audience, Quote};
 use maestro_runtime::clock;
@@ -24,8 +25,16 @@ pub fn system(agent: &str, charter: &str) -> String {
     )
 }
 
+/// What a session cannot know by itself.
+#[derive(Default)]
+pub struct Memory {
+    pub recap: Vec<Exchange>,
+    pub briefing: Option<String>,
+    pub effects: Vec<Effect>,
+}
+
 /// The note goes in a block of its own, so that the person's words arrive exactly as written.
-pub fn message(job: &Job, session: Uuid, recap: &[Exchange], zone: &TimeZone, now: Timestamp) -> Vec<String> {
+pub fn message(job: &Job, session: Uuid, memory: &Memory, zone: &TimeZone, now: Timestamp) -> Vec<String> {
     // Every try during an outage would otherwise leave another copy in the context.
     if job.recorded_in == Some(session)
         && job.turns.last().is_some_and(|turn| turn.outcome == TurnOutcome::Unavailable)
@@ -66,9 +75,21 @@ pub fn message(job: &Job, session: Uuid, recap: &[Exchange], zone: &TimeZone, no
         note += "\nAn earlier attempt at this message was cut off, and no reply reached the person. Go on from where \
             it stopped. A tool call without a result may still have taken effect, so check before you repeat one.";
     }
-    if !recap.is_empty() {
+    if !memory.effects.is_empty() {
+        note += "\nThese calls of yours did take effect, and repeating one does nothing more:";
+        for Effect { operation, summary, .. } in &memory.effects {
+            let _ = write!(note, "\n{operation}: {summary}");
+        }
+    }
+    if let Some(briefing) = &memory.briefing {
+        let _ = write!(
+            note,
+            "\nYour session is new. This is where you stand; `git status` and `git log` show your worktree.\n{briefing}"
+        );
+    }
+    if !memory.recap.is_empty() {
         note += "\nYour session is new. These are the conversation's latest exchanges, abridged:";
-        for Exchange { requester, prompt, reply, .. } in recap {
+        for Exchange { requester, prompt, reply, .. } in &memory.recap {
             let _ = write!(note, "\n{requester:?} wrote: {prompt:?}\nYou answered: {reply:?}");
         }
     }

@@ -3,19 +3,22 @@
 use std::time::Duration;
 
 use maestro_protocols::admission::{Billing, Outage, UsageWindow};
+use maestro_protocols::caller::Who;
 use maestro_protocols::job::TurnOutcome;
 use maestro_protocols::message::Route;
 use maestro_protocols::observation::Tokens;
-use maestro_protocols::{JobId, Problem, Usd};
+use maestro_protocols::work::team::Profile;
+use maestro_protocols::{JobId, Level, Problem, Usd};
 use uuid::Uuid;
-
-use crate::session::Authority;
 
 pub struct Order {
     pub job: JobId,
     pub attempt: u32,
     pub route: Route,
-    pub authority: Authority,
+    pub who: Who,
+    pub level: Level,
+    /// Set for a seat.
+    pub profile: Option<Profile>,
     pub session: SessionStart,
     /// Our notes, then the person's own words.
     pub texts: Vec<String>,
@@ -66,7 +69,7 @@ pub enum Ending {
     Answered(String),
     /// The process died or froze.
     Crashed,
-    /// The API failed on this job while it answered others.
+    /// Something that this job alone needs is broken, as when the API fails on it while it answers others.
     Failed,
     /// The daemon or one of its actors went down without warning.
     #[default]

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use jiff::Timestamp;
-use maestro_protocols::Address;
+use maestro_protocols::{Address, Channel};
 use maestro_runtime::supervision::{ChildError, Children, Handle};
 
 use crate::Jobs;
 use crate::session::{Run, Session};
 
-struct Seat {
+struct Slot {
     handle: Handle<Run>,
     idle_since: Option<Timestamp>,
 }
@@ -19,12 +19,12 @@ struct Seat {
 pub struct Warm {
     jobs: Jobs,
     pool: Children,
-    seats: HashMap<Address, Seat>,
+    slots: HashMap<Address, Slot>,
 }
 
 impl Warm {
     pub fn new(jobs: Jobs, pool: Children) -> Self {
-        Self { jobs, pool, seats: HashMap::new() }
+        Self { jobs, pool, slots: HashMap::new() }
     }
 
     /// The conversation's session, and the wait for it to be up. The pool takes orders in turn, so
@@ -33,23 +33,23 @@ impl Warm {
         &mut self,
         conversation: &Address,
     ) -> (Handle<Run>, BoxFuture<'static, Result<(), ChildError>>) {
-        if let Some(seat) = self.seats.get_mut(conversation) {
-            seat.idle_since = None;
-            return (seat.handle.clone(), ready(Ok(())).boxed());
+        if let Some(slot) = self.slots.get_mut(conversation) {
+            slot.idle_since = None;
+            return (slot.handle.clone(), ready(Ok(())).boxed());
         }
-        while self.seats.len() >= self.jobs.config.settings().governor.max_sessions.get()
+        while self.slots.len() >= self.jobs.config.settings().governor.max_sessions.get()
             && let Some((_, idlest)) = self.idlest()
         {
             self.close(&idlest);
         }
         let handle = Handle::default();
-        self.seats.insert(conversation.clone(), Seat { handle: handle.clone(), idle_since: None });
+        self.slots.insert(conversation.clone(), Slot { handle: handle.clone(), idle_since: None });
         let started = self.pool.add(Session::spec(&handle, self.jobs.clone(), conversation.clone()));
         (handle, started)
     }
 
     pub fn has(&self, conversation: &Address) -> bool {
-        self.seats.contains_key(conversation)
+        self.slots.contains_key(conversation)
     }
 
     /// Closes the session that has idled longest, unless it is about to be needed.
@@ -60,7 +60,11 @@ impl Warm {
     }
 
     pub fn release(&mut self, conversation: &Address, now: Timestamp) {
-        self.seats.get_mut(conversation).into_iter().for_each(|seat| seat.idle_since = Some(now));
+        match self.slots.get_mut(conversation) {
+            // Nobody is waiting on a team's seat to answer at once, so it holds no process between turns.
+            Some(_) if conversation.channel == Channel::Team => self.close(conversation),
+            slot => slot.into_iter().for_each(|slot| slot.idle_since = Some(now)),
+        }
     }
 
     /// Closes the sessions that have idled long enough, and says when the next one will have.
@@ -76,12 +80,12 @@ impl Warm {
 
     fn idlest(&self) -> Option<(Timestamp, Address)> {
         let idle =
-            self.seats.iter().filter_map(|(conversation, seat)| Some((seat.idle_since?, conversation)));
+            self.slots.iter().filter_map(|(conversation, slot)| Some((slot.idle_since?, conversation)));
         idle.min().map(|(since, conversation)| (since, conversation.clone()))
     }
 
     fn close(&mut self, conversation: &Address) {
-        self.seats.remove(conversation);
+        self.slots.remove(conversation);
         drop(self.pool.terminate(&conversation.to_string()));
     }
 }

@@ -102,13 +102,19 @@ impl Outbox {
             let batch = self.accept_queued()?;
             self.store.write(batch)?;
         }
-        while let Some((key, delivery)) = self.store.first(DELIVERIES, 1)?.pop() {
+        // What a seat has said goes no further than the restored ledger.
+        for (key, delivery) in self
+            .store
+            .first(DELIVERIES, usize::MAX)?
+            .into_iter()
+            .filter(|((to, _), _)| to.channel != Channel::Team)
+        {
             let mut batch = Batch::of(|batch| batch.delete(DELIVERIES, &key));
             let why = Some("held for review after a restore".into());
             self.bury(&Delivery { maybe_sent: true, last_error: why, ..delivery }, &mut batch)?;
             self.store.write(batch)?;
         }
-        self.lanes.clear();
+        self.lanes.retain(|to, _| to.channel == Channel::Team);
         Ok(self.store.write(Batch::of(|batch| batch.put(HELD_FOR_RESTORE, &(), &restored)))?)
     }
 

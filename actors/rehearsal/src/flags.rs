@@ -1,6 +1,7 @@
 //! The CLI's command line, as far as the daemon uses it. Any other flag is refused, as the CLI would.
 
 use clap::{ArgGroup, Args, Parser};
+use maestro_protocols::claude::MCP_PREFIX;
 use uuid::Uuid;
 
 #[derive(Parser)]
@@ -13,6 +14,8 @@ pub struct Flags {
     resume: Option<Uuid>,
     #[arg(long, value_delimiter = ',')]
     tools: Option<Vec<String>>,
+    #[arg(long)]
+    mcp_config: Option<String>,
     #[arg(long)]
     pub include_partial_messages: bool,
     #[arg(long, default_value = "rehearsal")]
@@ -46,6 +49,8 @@ struct Assumed {
     permission_prompt_tool: Option<String>,
     #[arg(long)]
     system_prompt_snapshot: Option<String>,
+    #[arg(long)]
+    effort: Option<String>,
 }
 
 impl Flags {
@@ -58,6 +63,7 @@ impl Flags {
     }
 
     pub fn offers_tool(&self, name: &str) -> bool {
-        self.tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == name))
+        name.starts_with(MCP_PREFIX) && self.mcp_config.is_some()
+            || self.tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == name))
     }
 }

@@ -44,6 +44,7 @@ pub struct Pipe {
     queued: VecDeque<(Uuid, UserMessage)>,
     stdin_closed: bool,
     hooked: bool,
+    system_prompt: String,
 }
 
 impl Pipe {
@@ -61,7 +62,19 @@ impl Pipe {
             lines.send(Event::StdinClosed)
         });
         let stdout = BufWriter::new(io::stdout());
-        Ok(Self { stdout, events, sender, queued: VecDeque::new(), stdin_closed: false, hooked: false })
+        Ok(Self {
+            stdout,
+            events,
+            sender,
+            queued: VecDeque::new(),
+            stdin_closed: false,
+            hooked: false,
+            system_prompt: String::new(),
+        })
+    }
+
+    pub fn system_prompt(&self) -> &str {
+        &self.system_prompt
     }
 
     /// Whether `initialize` registered a PreToolUse hook.
@@ -155,7 +168,10 @@ impl Pipe {
                 };
                 self.send(Output::ControlResponse { response });
                 match request {
-                    Directive::Initialize { hooks, .. } => self.hooked = !hooks.pre_tool_use.is_empty(),
+                    Directive::Initialize { hooks, append_system_prompt, .. } => {
+                        (self.hooked, self.system_prompt) =
+                            (!hooks.pre_tool_use.is_empty(), append_system_prompt)
+                    }
                     Directive::Interrupt => return Err(Stop::Interrupted),
                     Directive::McpStatus => {}
                 }

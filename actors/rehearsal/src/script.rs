@@ -21,6 +21,9 @@
 //! | `[[crash xN]]` | Dies by SIGKILL. |
 //! | `[[hang xN]]` | Never answers anything again. |
 //!
+//! A system prompt can hold rules, one to a line: `[[on WORDS]]` and then directives. With any, each line of the
+//! message is answered by the first rule whose WORDS it holds, and by nothing else.
+//!
 //! `xN` limits a fault to the first N attempts; without it the fault always strikes. Attempts are counted per
 //! script text, so a unique word in the message starts a fresh count. Of several faults, the first still due
 //! strikes. A malformed directive makes the whole script a status 400.
@@ -36,6 +39,7 @@ use maestro_protocols::claude::ToolInput;
 /// Where a conversation stands when the model is called.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cue<'a> {
+    pub system: &'a str,
     /// The last text that the user wrote.
     pub script: &'a str,
     /// The user's text blocks before that one, oldest first.
@@ -47,9 +51,22 @@ pub struct Cue<'a> {
 }
 
 impl Cue<'_> {
+    fn directives(&self) -> String {
+        let rules: Vec<_> =
+            self.system.lines().filter_map(|line| line.strip_prefix("[[on ")?.split_once("]]")).collect();
+        let rule = |line: &str| {
+            rules.iter().find(|(words, _)| line.contains(words)).map(|(_, directives)| *directives)
+        };
+        if rules.is_empty() {
+            self.script.into()
+        } else {
+            self.script.lines().filter_map(rule).collect::<String>() + "[[say Done.]]"
+        }
+    }
+
     /// What the script tells the model to do now.
     pub fn step(&self) -> Step {
-        let (directed, delivery) = match parse::parse(self.script) {
+        let (directed, delivery) = match parse::parse(&self.directives()) {
             Ok(mut steps) => steps.swap_remove(self.replies.min(steps.len() - 1)),
             Err(error) => {
                 let refusal = Fault::Status { code: 400, message: error.to_string() };

@@ -163,8 +163,13 @@ impl Session {
         let mut retries_left = self.flags.max_retries;
         loop {
             let earlier = &self.transcript.user_texts()[..turn.earlier];
-            let cue =
-                Cue { script: &turn.script, earlier, replies: turn.replies, tool_result: &turn.tool_result };
+            let cue = Cue {
+                system: self.pipe.system_prompt(),
+                script: &turn.script,
+                earlier,
+                replies: turn.replies,
+                tool_result: &turn.tool_result,
+            };
             let step = cue.step();
             let attempt = if step.delivery.counts_attempts() { self.attempts.count(&cue)? } else { 1 };
             self.pipe.pause(step.delivery.sleep)?;

@@ -1,4 +1,4 @@
-//! Tool calls: asking the daemon's permission, and running the two tools that are real here.
+//! Tool calls: asking the daemon's permission, and running the few that are real here.
 
 use std::{
     fs::File,
@@ -7,7 +7,9 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use maestro_protocols::claude::{Decision, Permission, Question, ToolCall, ToolInput};
+use maestro_protocols::claude::{
+    Decision, MCP_PREFIX, McpOutcome, McpParams, McpRequest, Permission, Question, ToolCall, ToolInput,
+};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -48,8 +50,25 @@ pub fn run(pipe: &mut Pipe, session: Uuid, name: &str, input: &ToolInput) -> Res
     match (name, argument("command"), argument("file_path")) {
         ("Bash", Some(command), _) => bash(pipe, session, &command),
         ("Read", _, Some(path)) => pipe.wait_for(move || read(&path).unwrap_or_else(error_result)),
-        _ => Ok(error_result("the rehearsal engine runs only Bash {command} and Read {file_path}")),
+        ("Write", _, Some(path)) => Ok(std::fs::write(path, argument("content").unwrap_or_default())
+            .map_or_else(error_result, |()| "Written.".into())),
+        _ if let Some(tool) = name.strip_prefix(MCP_PREFIX) => call_daemon(pipe, tool, input),
+        _ => Ok(error_result("the rehearsal engine runs only Bash, Read, Write and maestro's own tools")),
     }
+}
+
+fn call_daemon(pipe: &mut Pipe, tool: &str, input: &ToolInput) -> Result<String, Stop> {
+    let params = McpParams { name: tool.into(), arguments: input.clone(), ..McpParams::default() };
+    let message = McpRequest { id: 1.into(), method: "tools/call".into(), params };
+    let answer = match pipe.ask(Question::McpMessage { message })? {
+        Some(Decision::Mcp { response }) => Some(response.outcome),
+        _ => None,
+    };
+    let Some(McpOutcome::Result(result)) = answer else {
+        return Ok(error_result("the server did not answer"));
+    };
+    let text = result["content"][0]["text"].as_str().unwrap_or_default();
+    Ok(if result["isError"] == true { error_result(text) } else { text.into() })
 }
 
 pub fn error_result(error: impl std::fmt::Display) -> String {

@@ -8,10 +8,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 use maestro_config::Config;
 use maestro_protocols::frame::Mode;
-use maestro_protocols::message::{Alert, Audience, Route};
+use maestro_protocols::message::{Alert, Route};
 use maestro_protocols::observation::{Observation, Step};
 use maestro_protocols::tables::{ALERTS, OUTBOUND, TOLD};
-use maestro_protocols::{Address, Channel, Code, Problem, Trace};
+use maestro_protocols::{Code, Problem, Trace};
 use maestro_runtime::store::{Batch, Store};
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle, Tree};
 use maestro_runtime::telemetry;
@@ -45,33 +45,10 @@ impl Alerts {
         ChildSpec::from_parts("alerts", &Handle::default(), (config, store, tree), start)
     }
 
-    /// The terminal is the last resort: `maestro chat` shows what is waiting there.
-    fn destinations(&self) -> Vec<Address> {
-        let settings = self.config.settings();
-        let mut destinations = settings.alerts.to.clone();
-        if destinations.is_empty() {
-            let handles =
-                settings.contacts.first_principal().into_iter().flat_map(|principal| &principal.handles);
-            destinations.extend(handles.map(|handle| Address {
-                channel: handle.channel,
-                chat: handle.account.clone(),
-                topic: None,
-            }));
-        }
-        destinations
-            .retain(|address| address.channel == Channel::Terminal || settings.channels.has(address.channel));
-        destinations.push(Address { channel: Channel::Terminal, chat: "main".into(), topic: None });
-        destinations
-    }
-
     fn tell(&self, problem: Problem, batch: &mut Batch) {
-        let mut fallbacks = self.destinations();
-        let route = Route::new(fallbacks.remove(0), Audience::Direct, Trace::begin());
+        let route = Route::to_first_of(self.config.settings().owners_addresses(), Trace::begin());
         telemetry::record(Observation::since(Timestamp::now(), route.trace, Step::Alert));
-        batch.append(
-            OUTBOUND,
-            &Route { fallbacks, is_urgent: problem.code == Code::Halted, ..route }.explain(problem),
-        );
+        batch.append(OUTBOUND, &Route { is_urgent: problem.code == Code::Halted, ..route }.explain(problem));
     }
 
     fn compare(&mut self, cx: &mut Context<Self>) -> Result<()> {

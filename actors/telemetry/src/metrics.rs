@@ -71,6 +71,7 @@ impl Metrics {
         let (seconds, dimensions) = (end.duration_since(*start).as_secs_f64(), dimensions(step));
         match step {
             Step::Receive { .. } => self.messages.add(1, &dimensions),
+            Step::Wake { .. } => {}
             Step::Alert => self.alerts.add(1, &dimensions),
             Step::Admission { decision, .. } => {
                 self.decisions.add(1, &dimensions);

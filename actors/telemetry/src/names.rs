@@ -7,6 +7,7 @@ pub mod operation {
     pub const EXECUTE_TOOL: &str = "execute_tool";
     pub const RECEIVE: &str = "receive";
     pub const ALERT: &str = "alert";
+    pub const WAKE: &str = "wake";
     pub const ADMISSION: &str = "admission";
     pub const DELIVER: &str = "deliver";
     pub const RESTART: &str = "restart";

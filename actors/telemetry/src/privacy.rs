@@ -28,7 +28,7 @@ impl Privacy {
                 text.iter_mut().for_each(|text| self.screen(text));
             }
             Step::Restart { reason, .. } => self.screen(reason),
-            Step::Receive { .. } | Step::Alert => {}
+            Step::Receive { .. } | Step::Alert | Step::Wake { .. } => {}
         }
     }
 

@@ -102,7 +102,7 @@ fn span_data(observation: Observation) -> SpanData {
         parent_span_id: span.parent.map_or(0, |parent| parent.0).into(),
         parent_span_is_remote: false,
         span_kind: match span.step {
-            Step::Receive { .. } => SpanKind::Consumer,
+            Step::Receive { .. } | Step::Wake { .. } => SpanKind::Consumer,
             Step::Turn(_) | Step::Delivery { .. } => SpanKind::Client,
             Step::Alert | Step::Admission { .. } | Step::Tool(_) | Step::Restart { .. } => SpanKind::Internal,
         },

@@ -45,7 +45,7 @@ impl From<Observation> for Span {
         let root = SpanId(trace.root_span);
         let turn_id = |job, attempt| SpanId::derived(root, format_args!("turn {job} {attempt}"));
         let (id, parent) = match &step {
-            Step::Receive { .. } | Step::Alert | Step::Restart { .. } => (root, None),
+            Step::Receive { .. } | Step::Alert | Step::Wake { .. } | Step::Restart { .. } => (root, None),
             Step::Turn(turn) => (turn_id(turn.job, turn.attempt), Some(root)),
             Step::Tool(tool) => {
                 let turn = turn_id(tool.job, tool.attempt);
@@ -68,7 +68,11 @@ impl Span {
             Step::Admission { job, .. } => Some(*job),
             Step::Turn(turn) => Some(turn.job),
             Step::Tool(tool) => Some(tool.job),
-            Step::Receive { .. } | Step::Alert | Step::Delivery { .. } | Step::Restart { .. } => None,
+            Step::Receive { .. }
+            | Step::Alert
+            | Step::Wake { .. }
+            | Step::Delivery { .. }
+            | Step::Restart { .. } => None,
         }
     }
 
@@ -110,7 +114,7 @@ impl Span {
                 count(attribute::ATTEMPT, (*attempt).into()),
             ],
             Step::Restart { actor, .. } => vec![text(attribute::ACTOR, Some(actor.clone()))],
-            Step::Alert => vec![],
+            Step::Alert | Step::Wake { .. } => vec![],
         };
         let job = self.job().and_then(|job| count(attribute::JOB, job.0));
         dimensions(&self.step).into_iter().chain(job).chain(particulars.into_iter().flatten()).collect()
@@ -121,6 +125,7 @@ fn name(step: &Step) -> String {
     match step {
         Step::Receive { conversation, .. } => format!("{} {}", operation::RECEIVE, conversation.channel),
         Step::Alert => operation::ALERT.into(),
+        Step::Wake { .. } => operation::WAKE.into(),
         Step::Admission { decision, .. } => format!("{} {decision}", operation::ADMISSION),
         Step::Turn(turn) => format!("{} {}", operation::INVOKE_AGENT, turn.agent),
         Step::Tool(tool) => format!("{} {}", operation::EXECUTE_TOOL, tool.name),
@@ -148,7 +153,7 @@ pub fn dimensions(step: &Step) -> Vec<KeyValue> {
             KeyValue::new(attribute::OPERATION, operation::EXECUTE_TOOL),
             KeyValue::new(attribute::TOOL, tool.name.clone()),
         ],
-        Step::Alert | Step::Restart { .. } => vec![],
+        Step::Alert | Step::Wake { .. } | Step::Restart { .. } => vec![],
     };
     dimensions.extend(error_type(step).map(|kind| KeyValue::new(attribute::ERROR_TYPE, kind)));
     dimensions

@@ -8,9 +8,7 @@ use std::convert::Infallible;
 use anyhow::Result;
 use jiff::Timestamp;
 use maestro_protocols::frame::Json;
-use maestro_protocols::message::{
-    Activity, Audience, ChannelRequest, ChannelRules, Delivery, Inbound, Pace, Part, Receipt, Route,
-};
+use maestro_protocols::message::{Activity, Audience, ChannelRequest, Delivery, Inbound, Receipt, Route};
 use maestro_protocols::operations::{Answer, AwaitAnswer, ListUnread, MarkRead, Say};
 use maestro_protocols::tables::{INBOUND, LAST_DELIVERED, UNREAD};
 use maestro_protocols::{Address, Channel, Code, Identity, MessageKey, Problem, Trace};
@@ -18,13 +16,6 @@ use maestro_runtime::store::{Batch, Store};
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle};
 use maestro_runtime::{Progress, Router, telemetry};
 use tokio::sync::broadcast;
-
-pub const RULES: ChannelRules = ChannelRules {
-    split: |text| vec![Part { markup: None, plain: text.into() }],
-    per_direct_chat: Pace::UNLIMITED,
-    per_group: Pace::UNLIMITED,
-    overall: Pace::UNLIMITED,
-};
 
 const NAME_LIMIT: usize = 64;
 /// How many unread answers one listing looks through.
@@ -49,9 +40,7 @@ impl Terminal {
             .on(&terminal.store, say)
             .on(&terminal.store, list_unread)
             .on(&terminal.store, mark_read)
-            .on_with_progress(move |AwaitAnswer { key }, progress| {
-                listener.clone().await_answer(key, progress)
-            });
+            .on_call(move |AwaitAnswer { key }, call| listener.clone().await_answer(key, call.progress));
         ChildSpec::from_parts("terminal", handle, terminal, Ok)
     }
 

@@ -46,6 +46,10 @@ impl Batch {
         self.rows.is_empty() && self.appends.is_empty()
     }
 
+    pub(super) fn change_of(&self, key: &[u8]) -> Option<Option<&[u8]>> {
+        self.rows.get(key).map(Option::as_deref)
+    }
+
     pub(super) fn queues(&self) -> Vec<&'static str> {
         let mut queues: Vec<_> = self.appends.iter().map(|(queue, _)| *queue).collect();
         queues.dedup();

@@ -137,9 +137,10 @@ impl Index {
         Ok(self.counts[prefix])
     }
 
-    /// Up to `limit` rows under `prefix`, stopping early once their values pass `bytes`.
+    /// Up to `limit` rows under `prefix` and not before `from`, stopping early once their values pass `bytes`.
     pub fn scan(
         &self,
+        from: &[u8],
         prefix: &[u8],
         order: Order,
         limit: usize,
@@ -147,7 +148,7 @@ impl Index {
     ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         let (mut rows, mut taken) = (Vec::new(), 0);
         if limit > 0 {
-            self.walk(prefix, &end_of(prefix), order, |key, found| {
+            self.walk(from, &end_of(prefix), order, |key, found| {
                 let value = self.value(key, found)?;
                 taken += value.len();
                 rows.push((key.to_vec(), value));

@@ -167,6 +167,35 @@ impl Store {
         value.map(|value| V::from_bytes(&value).map_err(unreadable(table.name))).transpose()
     }
 
+    /// As [`Self::get`] would answer once `batch` was written.
+    pub fn get_after<K: Key, V: Record>(
+        &self,
+        batch: &Batch,
+        table: Table<K, V>,
+        key: &K,
+    ) -> Result<Option<V>> {
+        match batch.change_of(&row_key(table.name, &key.to_key())) {
+            Some(value) => {
+                value.map(|value| V::from_bytes(value).map_err(unreadable(table.name))).transpose()
+            }
+            None => self.get(table, key),
+        }
+    }
+
+    /// The items of a queue that follow `position`.
+    pub fn after<V: Record>(
+        &self,
+        queue: Queue<V>,
+        position: Position,
+        limit: usize,
+    ) -> Result<Vec<(Position, V)>> {
+        let from = row_key(queue.name, &Position(position.0 + 1).to_key());
+        decode_rows(
+            queue,
+            self.read(|index| index.scan(&from, &prefix_of(queue.name), Order::Rising, limit, usize::MAX))?,
+        )
+    }
+
     /// Counting a table costs a scan the first time, and nothing afterwards.
     pub fn len<K, V>(&self, table: Table<K, V>) -> Result<usize> {
         self.read(|index| index.count(&prefix_of(table.name)))
@@ -242,11 +271,8 @@ impl Store {
         limit: usize,
         bytes: usize,
     ) -> Result<Vec<(K, V)>> {
-        let rows = self.read(|index| index.scan(&row_key(table.name, under), order, limit, bytes))?;
-        let key_start = prefix_of(table.name).len();
-        let decode =
-            |(key, value): (Vec<u8>, Vec<u8>)| Ok((K::from_key(&key[key_start..])?, V::from_bytes(&value)?));
-        rows.into_iter().map(decode).collect::<Result<_, _>>().map_err(unreadable(table.name))
+        let prefix = row_key(table.name, under);
+        decode_rows(table, self.read(|index| index.scan(&prefix, &prefix, order, limit, bytes))?)
     }
 
     fn read<T>(&self, look: impl FnOnce(&mut Index) -> anyhow::Result<T>) -> Result<T> {
@@ -284,6 +310,13 @@ impl Store {
     fn wake_keeper(&self) {
         self.0.keeper.lock().iter().for_each(Alarm::ring);
     }
+}
+
+fn decode_rows<K: Key, V: Record>(table: Table<K, V>, rows: Vec<(Vec<u8>, Vec<u8>)>) -> Result<Vec<(K, V)>> {
+    let key_start = prefix_of(table.name).len();
+    let decode =
+        |(key, value): (Vec<u8>, Vec<u8>)| Ok((K::from_key(&key[key_start..])?, V::from_bytes(&value)?));
+    rows.into_iter().map(decode).collect::<Result<_, _>>().map_err(unreadable(table.name))
 }
 
 fn unreadable(table: &'static str) -> impl Fn(DecodeError) -> StoreError {

@@ -35,6 +35,8 @@ pub struct World {
     pub model: Model,
     pub engine: Engine,
     pub home: PathBuf,
+    /// Where commands run.
+    pub directory: PathBuf,
     /// Added to the cleared environment of every command, the daemon included.
     pub environment: Vec<(String, String)>,
     maestro: PathBuf,
@@ -65,6 +67,7 @@ impl World {
             model,
             engine,
             home,
+            directory: scratch.path().into(),
             environment: Vec::new(),
             maestro: maestro.into(),
             settings: BTreeMap::new(),
@@ -131,7 +134,7 @@ impl World {
         command.args(arguments).env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.scratch.path());
         command.envs(self.environment.clone());
         command
-            .current_dir(self.scratch.path())
+            .current_dir(&self.directory)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
@@ -229,6 +232,26 @@ impl World {
     pub fn session_processes(&self) -> BTreeMap<u32, Vec<OsString>> {
         let marker = OsString::from(format!("MAESTRO_SESSION_HOME={}", self.home.display()));
         processes().into_iter().filter(|(_, environment)| environment.contains(&marker)).collect()
+    }
+
+    /// Makes a git repository with one commit, and runs later commands in it.
+    pub fn enter_repository(&mut self, name: &str) -> PathBuf {
+        self.directory = self.home.with_file_name(name);
+        fs::create_dir_all(&self.directory).unwrap();
+        fs::write(self.directory.join("README"), "A project.\n").unwrap();
+        for arguments in
+            [&["init", "--initial-branch=main"][..], &["add", "."], &["commit", "--message=Begin"]]
+        {
+            self.git(arguments);
+        }
+        self.directory.clone()
+    }
+
+    pub fn git(&self, arguments: &[&str]) -> String {
+        let mut git = Command::new("git");
+        git.env_clear().env("PATH", "/usr/bin:/bin").current_dir(&self.directory);
+        git.args(["-c", "user.name=Owner", "-c", "user.email=owner@example.com"]).args(arguments);
+        stdout_of(git.output().unwrap()).trim_end().into()
     }
 
     pub fn in_workspace(&self, name: impl AsRef<Path>) -> PathBuf {

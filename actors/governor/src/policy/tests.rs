@@ -1,18 +1,24 @@
 use maestro_protocols::Usd;
 use maestro_protocols::admission::{Billing, Health, Meter, Outage, UsageWindow};
 use maestro_protocols::job::Priority::*;
-use maestro_protocols::operations::Cap;
 
 use super::*;
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
-const IDLE: Load = Load { all: 0, others: 0, reserved: Usd(0.0) };
+const IDLE: Load = Load { all: 0, others: 0, reserved: Usd(0.0), reserved_by_team: BTreeMap::new() };
 
 fn conditions(spent: f64) -> Conditions {
     let caps =
         vec![("Today's", Cap { spent_usd: Usd(spent), cap_usd: Usd(10.0) }, NOW + Duration::from_hours(1))];
     let budget = Budget { caps, meter: Meter::default(), principal_share: 0.2, job_cap: Usd(3.0) };
-    Conditions { now: NOW, mode: Mode::Agent, is_halted: false, max_sessions: 3, budget }
+    Conditions {
+        now: NOW,
+        mode: Mode::Agent,
+        is_halted: false,
+        max_sessions: 3,
+        budget,
+        teams: BTreeMap::new(),
+    }
 }
 
 /// Jobs numbered from one, each with a priority and the seconds that it has waited.
@@ -22,6 +28,7 @@ fn waiting(jobs: &[(Priority, u64)]) -> Vec<Candidate> {
         priority,
         is_principals: priority == Urgent,
         channel: Channel::Telegram,
+        team: None,
         ready_since: NOW - Duration::from_secs(waited),
         last_asked_at: NOW - Duration::from_secs(waited),
         is_warm: false,
@@ -58,7 +65,7 @@ fn slots_go_by_priority_then_by_wait_and_the_last_is_the_principals() {
 #[test]
 fn a_job_that_waits_rises_so_that_nothing_starves() {
     let one_free = Load { all: 2, others: 0, ..IDLE };
-    assert_eq!(judge(&conditions(0.0), one_free, &[(Low, 179), (Urgent, 1)]), "2 Q");
+    assert_eq!(judge(&conditions(0.0), one_free.clone(), &[(Low, 179), (Urgent, 1)]), "2 Q");
     assert_eq!(judge(&conditions(0.0), one_free, &[(Low, 180), (Urgent, 1)]), "1 Q");
 }
 

@@ -9,6 +9,7 @@ use maestro_protocols::job::{Job, JobState};
 use maestro_protocols::message::Alert;
 use maestro_protocols::observation::{Decision, Observation, Step};
 use maestro_protocols::tables::{ALERTS, OUTBOUND, QUEUED_JOBS, RESTORED_AT};
+use maestro_protocols::work::team::TeamId;
 use maestro_protocols::{Address, Channel, Code, JobId, Level, Problem, Trace};
 use maestro_runtime::store::Batch;
 use maestro_runtime::supervision::Context;
@@ -59,9 +60,16 @@ impl Scheduler {
             if store.get(RESTORED_AT, &())?.is_some_and(|restored| job.wanted_at < restored) {
                 let remedy =
                     format!("It may have been answered since the backup; `maestro job retry {id}` runs it");
-                let held =
-                    JobState::Dead(Problem::new(Code::Restored, "Held for review after a restore", remedy));
-                store.write(Batch::of(|batch| ledger::update(&mut job, batch, |job| job.state = held)))?;
+                let (held, mut batch) = (
+                    Problem::new(Code::Restored, "Held for review after a restore", remedy),
+                    Batch::default(),
+                );
+                if conversation.channel == Channel::Team {
+                    // A seat starts no turn until it has heard the end of the last.
+                    batch.append(OUTBOUND, &job.assignment.route.explain(held.clone()));
+                }
+                ledger::update(&mut job, &mut batch, |job| job.state = JobState::Dead(held));
+                store.write(batch)?;
                 continue;
             }
             let candidate = Candidate {
@@ -69,6 +77,7 @@ impl Scheduler {
                 priority: job.assignment.priority,
                 is_principals: job.assignment.authority == Level::Principal,
                 channel: conversation.channel,
+                team: TeamId::at(conversation),
                 ready_since: Timestamp::now(),
                 last_asked_at: job.wanted_at,
                 is_warm: false,
@@ -99,7 +108,9 @@ impl Scheduler {
         if !candidates.is_empty() {
             self.reviewing = Reviewing::Yes;
             let mut load = Load::default();
-            self.running.values().for_each(|running| load.add(running.is_principals, running.allowance));
+            for (conversation, running) in &self.running {
+                load.add(running.is_principals, TeamId::at(conversation), running.allowance);
+            }
             let verdicts = self.jobs.governor.call(|reply| GovernorRequest::Review(load, candidates, reply));
             cx.expect(async { Ok(Event::Reviewed(verdicts.await.ok())) });
         }
@@ -169,8 +180,11 @@ impl Scheduler {
                 continue;
             }
             ledger::update(&mut job, &mut batch, |job| job.setbacks.explained = true);
-            // The cause and its remedy are for the principal, in private.
-            let notice = if job.assignment.is_from_principal_in_private() {
+            // The cause and its remedy are for the principal, in private, and so for a team's Hub.
+            let notice = if conversation.channel == Channel::Team {
+                batch.append(ALERTS, &Alert::Told(why.clone()));
+                why.clone()
+            } else if job.assignment.is_from_principal_in_private() {
                 batch.append(ALERTS, &Alert::Told(why.clone()));
                 Problem {
                     remedy: format!("{}. Your message is kept as job {id}, and will be answered", why.remedy),

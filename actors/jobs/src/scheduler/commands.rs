@@ -8,7 +8,7 @@ use maestro_protocols::job::{Conversation, Job, JobCommand, JobState};
 use maestro_protocols::message::Route;
 use maestro_protocols::operations::{JobSummary, Stage};
 use maestro_protocols::tables::{CONVERSATIONS, JOB_COMMANDS, JOBS, OUTBOUND, QUEUED_JOBS};
-use maestro_protocols::{Address, Channel, Code, JobId, Level, Problem};
+use maestro_protocols::{Address, Code, JobId, Level, Problem};
 use maestro_runtime::store::Batch;
 
 use super::Scheduler;
@@ -112,8 +112,8 @@ impl Scheduler {
             running.halt(Ending::Cancelled);
         }
         self.next.remove(job.conversation());
-        // A command may be waiting for it.
-        if job.conversation().channel == Channel::Terminal && !matches!(job.state, JobState::Dead(_)) {
+        // A command or a team may be waiting for it.
+        if job.conversation().channel.is_local() && !matches!(job.state, JobState::Dead(_)) {
             let remedy = format!("`maestro job retry {}` runs it after all", job.id);
             let problem = Problem::new(Code::Cancelled, format!("Job {} was cancelled", job.id), remedy);
             batch.append(OUTBOUND, &job.assignment.route.explain(problem));

@@ -3,9 +3,12 @@
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use maestro_protocols::admission::{GovernorCommand, Health, Settlement};
+use maestro_protocols::caller::Who;
 use maestro_protocols::job::{Job, TurnOutcome};
 use maestro_protocols::observation::{Observation, Step, TurnStep};
-use maestro_protocols::tables::{CONVERSATIONS, GOVERNOR_COMMANDS, METER, OUTBOUND, TOOL_CALLS};
+use maestro_protocols::tables::{
+    CONVERSATIONS, EFFECTS, GOVERNOR_COMMANDS, METER, OUTBOUND, PROFILES, TOOL_CALLS,
+};
 use maestro_protocols::{Address, JobId, Level, Usd};
 use maestro_runtime::store::Batch;
 use maestro_runtime::supervision::Context;
@@ -16,7 +19,8 @@ use uuid::Uuid;
 
 use super::{Event, Running, Scheduler};
 use crate::lifecycle::{self, Limits, News};
-use crate::session::{Authority, Run};
+use crate::prompt::Memory;
+use crate::session::Run;
 use crate::turn::{Ending, Order, Report};
 use crate::{ledger, prompt};
 
@@ -28,12 +32,15 @@ impl Scheduler {
         allowance: Option<Usd>,
         cx: &mut Context<Self>,
     ) -> Result<()> {
-        let (store, settings, limits, now) =
+        let (store, settings, mut limits, now) =
             (&self.jobs.store, self.jobs.config.settings(), self.limits(), Timestamp::now());
         let mut job = self.job(id)?;
         let _span = span_of(&job).entered();
         let address = job.conversation().clone();
         let (mut conversation, mut batch) = (self.conversation(&address)?, Batch::default());
+        let profile = store.get(PROFILES, &address)?;
+        limits.max_context_tokens =
+            profile.as_ref().and_then(|it| it.max_context_tokens).unwrap_or(limits.max_context_tokens);
         let session = ledger::update(&mut job, &mut batch, |job| {
             lifecycle::begin(job, &mut conversation, limits, Uuid::new_v4(), now)
         });
@@ -41,14 +48,26 @@ impl Scheduler {
         let recorded = store.commit(batch);
         tracing::debug!(attempt = job.attempts, session = %session.id, resume = session.resume, "turn begins");
 
-        let is_new = conversation.session.is_some_and(|session| session.context_tokens.is_none());
-        let recap = if is_new { ledger::recall(store, &address, job.epoch)? } else { Vec::new() };
+        let (who, mut memory) = (Who::of(&job, &conversation), Memory::default());
+        match (&who, conversation.session.is_some_and(|session| session.context_tokens.is_none())) {
+            (Who::Seat(seat), true) => {
+                memory.briefing = Some((self.jobs.brief_seat)(&self.jobs.config, store, seat)?)
+            }
+            (_, true) => memory.recap = ledger::recall(store, &address, job.epoch)?,
+            (_, false) => {}
+        }
+        if job.attempts > 1 {
+            memory.effects =
+                store.first_in(EFFECTS, &id, usize::MAX)?.into_iter().map(|(_, effect)| effect).collect();
+        }
         let is_principals = job.assignment.authority == Level::Principal;
         let order = Order {
             job: id,
             attempt: job.attempts,
-            texts: prompt::message(&job, session.id, &recap, &settings.agent.timezone, now),
-            authority: Authority::of(&job.assignment, conversation.tainted_epoch == Some(job.epoch)),
+            texts: prompt::message(&job, session.id, &memory, &settings.agent.timezone, now),
+            who,
+            level: job.assignment.authority,
+            profile,
             session,
             time_budget: job.assignment.time_budget,
             allowance: allowance

@@ -325,9 +325,13 @@ pub fn cannot_start() -> Problem {
     Problem::new(Code::EngineMissing, "Claude Code does not start", remedy)
 }
 
-pub fn initialize(system_prompt: String) -> Input {
+pub fn initialize(system_prompt: String, has_tools: bool) -> Input {
     let hooks = Hooks { pre_tool_use: vec![Hook { hook_callback_ids: vec!["maestro".into()] }] };
-    directive(Directive::Initialize { append_system_prompt: system_prompt, hooks })
+    directive(Directive::Initialize {
+        append_system_prompt: system_prompt,
+        hooks,
+        sdk_mcp_servers: Vec::from_iter(has_tools.then(|| MCP_SERVER.into())),
+    })
 }
 
 pub fn directive(request: Directive) -> Input {

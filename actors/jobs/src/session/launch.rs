@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use maestro_config::{EngineKind, Tool};
+use maestro_protocols::caller::Who;
+use maestro_protocols::claude::MCP_SERVER;
 use maestro_protocols::{Channel, Code, Problem};
 use tokio::process::Command;
 
@@ -68,7 +70,20 @@ pub fn command(jobs: &Jobs, order: &Order) -> Result<Command, Problem> {
     if settings.engine.kind == EngineKind::Rehearsal {
         command.arg(REHEARSE).env("CLAUDE_CONFIG_DIR", home.state().join("rehearsal"));
     }
-    command.args(FLAGS.concat()).args(["--tools", &Tool::NAMES.join(",")]);
+    let (mut tools, mut model) = (Tool::NAMES.join(","), &settings.engine.model);
+    if let Some(profile) = &order.profile {
+        command.current_dir(&profile.directory).envs(profile.environment.iter().cloned());
+        command.args(profile.effort.iter().map(|effort| format!("--effort={effort}")));
+        (tools, model) =
+            (profile.tools.join(","), if profile.model.is_some() { &profile.model } else { model });
+        // The seat's earlier processes are all gone by now.
+        profile.stale_locks.iter().for_each(|lock| drop(std::fs::remove_file(lock)));
+    }
+    if order.who != Who::Guest {
+        let server = serde_json::json!({ "type": "sdk", "name": MCP_SERVER, "alwaysLoad": true });
+        command.arg(format!("--mcp-config={}", serde_json::json!({ "mcpServers": { MCP_SERVER: server } })));
+    }
+    command.args(FLAGS.concat()).args(["--tools", &tools]);
     command.args([
         if order.session.resume { "--resume" } else { "--session-id" },
         &order.session.id.to_string(),
@@ -79,7 +94,7 @@ pub fn command(jobs: &Jobs, order: &Order) -> Result<Command, Problem> {
             .iter()
             .flat_map(|allowance| ["--max-budget-usd".into(), format!("{:.6}", allowance.0.max(1e-6))]),
     );
-    command.args(settings.engine.model.iter().map(|model| format!("--model={model}")));
+    command.args(model.iter().map(|model| format!("--model={model}")));
     if order.route.to.channel == Channel::Terminal {
         command.arg("--include-partial-messages");
     }

@@ -3,19 +3,25 @@
 mod calls;
 mod dialogue;
 mod launch;
+mod mcp;
 mod process;
+mod questions;
+mod shell;
 mod sweep;
 mod tools;
 
+use std::collections::HashMap;
+use std::mem::discriminant;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use maestro_config::Snapshot;
 use maestro_protocols::admission::Billing;
-use maestro_protocols::claude::{Block, Content, ControlResponse, Echo, Input, Output, Question, System};
+use maestro_protocols::caller::Who;
+use maestro_protocols::claude::{Block, Content, ControlResponse, Echo, Output, System};
 use maestro_protocols::message::{Activity, OutboxRequest};
-use maestro_protocols::tables::{PROCESSES, TOOL_CALLS};
+use maestro_protocols::tables::PROCESSES;
 use maestro_protocols::{Address, Reply, Usd, abridge};
 use maestro_runtime::store::Batch;
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle, Shutdown};
@@ -28,8 +34,7 @@ use self::dialogue::{Dialogue, Step};
 pub use self::launch::find_engine;
 use self::process::{Exit, Process};
 use self::sweep::Family;
-pub use self::tools::Authority;
-use self::tools::Tools;
+
 use crate::turn::{Ending, Order, Report};
 use crate::{Jobs, prompt};
 
@@ -52,12 +57,15 @@ pub enum Event {
     /// The process and everything that it started are gone.
     Gone(Exit),
     Halt(Uuid, Ending),
+    Performed(questions::Performed),
 }
 
 struct Engine {
     process: Process,
     session: Uuid,
     launched_under: Snapshot,
+    /// Whose tools it was given.
+    who: Who,
     /// What the process may still spend.
     allowance: Option<Usd>,
     /// Known once it has answered `initialize`, which is the sign that it is ready.
@@ -73,6 +81,7 @@ impl Engine {
         self.session == order.session.id
             && !self.process.is_stopping()
             && is_within_budget
+            && discriminant(&self.who) == discriminant(&order.who)
             && snapshot.starts_sessions_like(&self.launched_under)
     }
 }
@@ -81,6 +90,8 @@ struct Turn {
     order: Order,
     dialogue: Dialogue,
     calls: Calls,
+    /// How often each call of our own tools has succeeded, by its digest.
+    succeeded: HashMap<u128, u32>,
     /// Whether the present process has been this turn's since before it began to stop.
     has_engine: bool,
     reply: Reply<Report>,
@@ -113,7 +124,9 @@ impl Session {
             Err(problem) => return Ok(Err(problem.into())),
         };
         cx.expect(async { Ok(Event::Gone(watch.await?)) });
-        process.send(dialogue::initialize(prompt::system(&snapshot.settings.agent.name, &snapshot.charter)));
+        let charter = || prompt::system(&snapshot.settings.agent.name, &snapshot.charter);
+        let system_prompt = order.profile.as_ref().map_or_else(charter, |profile| profile.mandate.clone());
+        process.send(dialogue::initialize(system_prompt, order.who != Who::Guest));
         self.jobs.store.write(Batch::of(|batch| {
             process.stamp.iter().for_each(|stamp| batch.put(PROCESSES, &self.conversation, stamp))
         }))?;
@@ -121,6 +134,7 @@ impl Session {
             process,
             session: order.session.id,
             launched_under: snapshot,
+            who: order.who.clone(),
             allowance: order.allowance,
             billing: None,
         }))
@@ -164,6 +178,15 @@ impl Session {
         match &mut self.engine {
             Some(engine) if engine.suits(&turn.order, &self.jobs.config.snapshot()) => turn.has_engine = true,
             Some(unfit) => unfit.process.stop(),
+            // This must not pass for an engine that is missing, which would hold up every other job.
+            None if matches!(turn.order.who, Who::Seat(_))
+                && !turn.order.profile.as_ref().is_some_and(|it| it.directory.is_dir()) =>
+            {
+                turn.dialogue.end(
+                    Ending::Failed,
+                    Some("its worktree is missing; the same `team start` makes it again".into()),
+                );
+            }
             None => match self.launch(&turn.order, cx)? {
                 Ok(engine) => (self.engine, turn.has_engine) = (Some(engine), true),
                 Err(ending) => turn.dialogue.end(ending, None),
@@ -190,7 +213,7 @@ impl Session {
         }
     }
 
-    fn hear(&mut self, output: Output) -> Result<()> {
+    fn hear(&mut self, output: Output, cx: &mut Context<Self>) -> Result<()> {
         let Some(engine) = &mut self.engine else { return Ok(()) };
         let mut turn = self.turn.as_mut().filter(|turn| turn.has_engine);
         turn.iter_mut().for_each(|turn| turn.dialogue.heard_something(Timestamp::now()));
@@ -207,26 +230,7 @@ impl Session {
                     }
                 }
             }
-            (Output::ControlRequest { request_id, request }, mut turn) => {
-                if let (Question::HookCallback { input }, Some(turn)) = (&request, &mut turn) {
-                    let count = turn.calls.begin(input);
-                    self.jobs
-                        .store
-                        .write(Batch::of(|batch| batch.put(TOOL_CALLS, &turn.order.job, &count)))?;
-                }
-                let order = turn.as_ref().filter(|turn| !turn.dialogue.has_ended()).map(|turn| &turn.order);
-                let tools = Tools::new(
-                    &self.jobs.config,
-                    order.map_or(Authority::None, |order| order.authority),
-                    engine.session,
-                );
-                let (response, denied) = tools.answer(request_id, request);
-                if let Some((turn, tool)) = turn.zip(denied) {
-                    turn.calls.deny_latest();
-                    turn.dialogue.denied(tool);
-                }
-                engine.process.send(Input::ControlResponse { response });
-            }
+            (Output::ControlRequest { request_id, request }, _) => self.consider(request_id, request, cx)?,
             (output, Some(turn)) => {
                 if let Some(activity) = turn.dialogue.hear(output) {
                     let _ = self.jobs.outbox.send(OutboxRequest::Show(turn.order.route.clone(), activity));
@@ -263,13 +267,22 @@ impl Actor for Session {
                 cx.expect(async move { Ok(Event::Halt(id, halted.await.unwrap_or(Ending::Interrupted))) });
             }
         }
-        self.turn = Some(Turn { calls: Calls::of(&order), order, dialogue, has_engine: false, reply, span });
+        self.turn = Some(Turn {
+            calls: Calls::of(&order),
+            succeeded: HashMap::new(),
+            order,
+            dialogue,
+            has_engine: false,
+            reply,
+            span,
+        });
         self.proceed(cx)
     }
 
     fn event(&mut self, event: Event, cx: &mut Context<Self>) -> Result<()> {
         match event {
-            Event::Heard(output) => self.hear(*output)?,
+            Event::Heard(output) => self.hear(*output, cx)?,
+            Event::Performed(performed) => self.deliver(performed),
             Event::Halt(id, why) => {
                 self.turn
                     .iter_mut()

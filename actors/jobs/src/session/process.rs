@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::Event;
-use super::sweep::{self, Family};
+use super::sweep::Family;
 
 /// A line can hold a whole file or image that a tool has read.
 const LINE_LIMIT: usize = 32 << 20;
@@ -62,7 +62,7 @@ impl Process {
         die_with_us(&mut command);
         let child = command.spawn()?;
         let pid = child.id().expect("it has not been waited for");
-        let stamp = sweep::stamp(pid);
+        let stamp = maestro_runtime::process::stamp(pid);
         family.adopt(stamp);
         let ((input, inputs), (keep_alive, stopped)) = (mpsc::channel(INPUT_LIMIT), oneshot::channel());
         let watch = watch(Guard(Some(family)), child, inputs, stopped, events);

@@ -8,8 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 use maestro_config::Home;
 use maestro_protocols::Address;
+use maestro_protocols::caller::{SESSION_HOME_MARKER, SESSION_MARKER};
 use maestro_protocols::job::ProcessStamp;
-use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+use maestro_runtime::process::{stamp_of, survey};
+use sysinfo::{Process, ProcessStatus, ProcessesToUpdate, System};
 
 /// A process that is still there after this many kills is stuck in the kernel, or is not ours to end.
 const ROUNDS: u32 = 100;
@@ -23,8 +25,8 @@ pub struct Family {
 
 impl Family {
     pub fn of(home: &Home, conversation: Option<&Address>) -> Self {
-        let mut markers = vec![("MAESTRO_SESSION_HOME", home.path().into())];
-        markers.extend(conversation.map(|conversation| ("MAESTRO_SESSION", conversation.to_string().into())));
+        let mut markers = vec![(SESSION_HOME_MARKER, home.path().into())];
+        markers.extend(conversation.map(|conversation| (SESSION_MARKER, conversation.to_string().into())));
         Self { markers, known: HashSet::new() }
     }
 
@@ -78,20 +80,4 @@ impl Family {
         self.adopt(living.iter().map(|process| stamp_of(process)));
         living
     }
-}
-
-pub fn stamp(pid: u32) -> Option<ProcessStamp> {
-    let pid = Pid::from_u32(pid);
-    survey(ProcessesToUpdate::Some(&[pid])).ok()?.process(pid).map(stamp_of)
-}
-
-fn stamp_of(process: &Process) -> ProcessStamp {
-    ProcessStamp { pid: process.pid().as_u32(), started: process.start_time() }
-}
-
-fn survey(which: ProcessesToUpdate) -> Result<System> {
-    let mut system = System::new()?;
-    let details = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
-    system.refresh_processes_specifics(which, true, details);
-    Ok(system)
 }

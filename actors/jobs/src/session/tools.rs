@@ -4,85 +4,80 @@ use std::path::{Component, Path, PathBuf};
 
 use maestro_config::{Config, Tool};
 use maestro_protocols::Level;
+use maestro_protocols::caller::Who;
 use maestro_protocols::claude::{
-    ControlResponse, Decision, HookOutput, HookVerdict, Permission, Question, ToolCall, ToolInput,
+    Decision, HookOutput, HookVerdict, MCP_PREFIX, Permission, ToolCall, ToolInput,
 };
-use maestro_protocols::job::Assignment;
+use maestro_protocols::work::team::Profile;
 use uuid::Uuid;
+
+use super::shell;
+use crate::turn::Order;
 
 const READING: [Tool; 3] = [Tool::Read, Tool::Glob, Tool::Grep];
 
 /// What a job's requester may have done on their behalf.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Authority {
+enum Authority {
     None,
     ReadWorkspace,
-    /// Also the tools in `engine.allowed_tools`.
+    /// Also the tools in `engine.allowed_tools`, or in a seat's profile.
     Granted,
-}
-
-impl Authority {
-    /// The grants do not hold once others' words are in the session, as in a group or after a forward.
-    pub fn of(assignment: &Assignment, is_tainted: bool) -> Self {
-        match assignment.authority {
-            _ if assignment.is_from_principal_in_private() && !is_tainted => Self::Granted,
-            Level::External => Self::None,
-            _ => Self::ReadWorkspace,
-        }
-    }
 }
 
 pub struct Tools {
     authority: Authority,
     granted: Vec<Tool>,
+    /// How each shell command that is allowed starts. `None` allows all.
+    commands: Option<Vec<String>>,
     workspace: PathBuf,
     session: Uuid,
 }
 
 impl Tools {
-    pub fn new(config: &Config, authority: Authority, session: Uuid) -> Self {
-        Self {
-            authority,
-            granted: config.settings().engine.allowed_tools.clone(),
-            workspace: config.home.workspace(),
-            session,
+    /// With no order, nothing is allowed.
+    pub fn new(config: &Config, order: Option<&Order>, session: Uuid) -> Self {
+        let authority = match order {
+            None | Some(Order { level: Level::External, .. }) => Authority::None,
+            Some(Order { who: Who::Guest, .. }) => Authority::ReadWorkspace,
+            Some(_) => Authority::Granted,
+        };
+        match order.and_then(|order| order.profile.clone()) {
+            Some(Profile { tools, commands, directory, .. }) => {
+                let granted = tools.iter().filter_map(|tool| tool.parse().ok()).collect();
+                Self { authority, granted, commands, workspace: directory, session }
+            }
+            None => {
+                let granted = config.settings().engine.allowed_tools.clone();
+                Self { authority, granted, commands: None, workspace: config.home.workspace(), session }
+            }
         }
     }
 
-    /// Also returns the tool's name if it was refused.
-    pub fn answer(
-        &self,
-        request_id: String,
-        question: Question,
-    ) -> (ControlResponse<Decision>, Option<String>) {
-        let (decision, denied) = match question {
-            Question::HookCallback { input: ToolCall { tool_name, tool_input, .. } } => {
-                let refusal = self.check(&tool_name, &tool_input).err();
-                let denied = refusal.is_some().then_some(tool_name);
-                let deny = |reason| HookOutput {
-                    permission_decision: HookVerdict::Deny,
-                    permission_decision_reason: reason,
-                };
-                (Decision::Hook { hook_specific_output: refusal.map(deny) }, denied)
-            }
-            Question::CanUseTool { tool_name, input } => match self.check(&tool_name, &input) {
-                Ok(tool) if !READING.contains(&tool) => {
-                    (Decision::Permission(Permission::Allow { updated_input: input }), None)
-                }
-                // The CLI asks about reading only when it sees a way out of the workspace.
-                checked => {
-                    let message = checked.err().unwrap_or_else(|| OUTSIDE.into());
-                    (Decision::Permission(Permission::Deny { message }), Some(tool_name))
-                }
-            },
-            Question::Other => {
-                return (
-                    ControlResponse::Error { request_id, error: "maestro does not support this".into() },
-                    None,
-                );
-            }
+    /// The answer to the hook that sees every call.
+    pub fn screen(&self, call: &ToolCall) -> (Decision, Option<String>) {
+        let refusal = (!call.tool_name.starts_with(MCP_PREFIX))
+            .then(|| self.check(&call.tool_name, &call.tool_input).err())
+            .flatten();
+        let deny = |reason| HookOutput {
+            permission_decision: HookVerdict::Deny,
+            permission_decision_reason: reason,
         };
-        (ControlResponse::Success { request_id, response: Some(decision) }, denied)
+        (Decision::Hook { hook_specific_output: refusal.clone().map(deny) }, refusal)
+    }
+
+    /// The answer when the CLI's own rules want a person's permission. Our own tools check each caller themselves.
+    pub fn permit(&self, name: &str, input: ToolInput) -> (Decision, Option<String>) {
+        let refusal = match self.check(name, &input) {
+            _ if name.starts_with(MCP_PREFIX) => None,
+            // The CLI asks about reading only when it sees a way out of the workspace.
+            Ok(tool) => READING.contains(&tool).then(|| OUTSIDE.into()),
+            Err(refusal) => Some(refusal),
+        };
+        let permission = refusal
+            .clone()
+            .map_or(Permission::Allow { updated_input: input }, |message| Permission::Deny { message });
+        (Decision::Permission(permission), refusal)
     }
 
     fn check(&self, name: &str, input: &ToolInput) -> Result<Tool, String> {
@@ -99,6 +94,12 @@ impl Tools {
                 "maestro denied {tool}: it needs permission. The owner can add it to engine.allowed_tools."
             ));
         }
+        if let (Tool::Bash, Some(approved)) = (tool, &self.commands) {
+            let command = input.get("command").and_then(|command| command.as_str()).unwrap_or_default();
+            shell::check(command, approved, |path| self.is_within_reach(path)).map_err(|why| {
+                format!("maestro denied this command: {why}. Find a way with the approved commands, or write a blocked note.")
+            })?;
+        }
         let names_a_path =
             |field: &str| matches!(field, "file_path" | "path") || (tool, field) == (Tool::Glob, "pattern");
         let mut paths =
@@ -109,6 +110,9 @@ impl Tools {
     fn is_within_reach(&self, path: &str) -> bool {
         // The CLI trims paths and expands `~`, and either could take it somewhere else than we looked.
         let is_literal = path == path.trim() && !path.starts_with('~');
+        // A worktree's `.git` says which repository its commands change.
+        let is_literal = is_literal
+            && (self.commands.is_none() || !path.split('/').any(|part| part.eq_ignore_ascii_case(".git")));
         let Some(real) = resolve(&self.workspace.join(path)).filter(|_| is_literal) else { return false };
         // The CLI keeps a session's oversized tool results in a folder named after it, and reads them back.
         let own_results = [self.session.to_string(), "tool-results".into()].iter().collect::<PathBuf>();
@@ -156,6 +160,7 @@ mod tests {
         let tools = Tools {
             authority: Authority::Granted,
             granted: vec![Tool::Write],
+            commands: None,
             workspace: workspace.clone(),
             session: Uuid::new_v4(),
         };
@@ -187,6 +192,7 @@ mod tests {
             let tools = Tools {
                 authority,
                 granted: vec![Tool::Bash],
+                commands: None,
                 workspace: std::env::temp_dir(),
                 session: Uuid::new_v4(),
             };

@@ -1,7 +1,7 @@
 use super::*;
 
 fn step(script: &str, replies: usize) -> Step {
-    Cue { script, replies, tool_result: "hi\n", earlier: &["one".into(), "two".into()] }.step()
+    Cue { system: "", script, replies, tool_result: "hi\n", earlier: &["one".into(), "two".into()] }.step()
 }
 
 fn text(text: &str) -> Reply {

@@ -11,6 +11,7 @@ pub struct ModelRequest {
     /// The blocks of the system prompt, joined by newlines.
     pub system: String,
     pub messages: Vec<ModelMessage>,
+    pub tools: Vec<String>,
     pub streamed: bool,
     pub at: Instant,
 }
@@ -43,13 +44,14 @@ impl ModelRequest {
     }
 
     pub(super) fn parse(body: &[u8]) -> serde_json::Result<Self> {
-        let Body { model, system, messages, stream } = serde_json::from_slice(body)?;
+        let Body { model, system, messages, tools, stream } = serde_json::from_slice(body)?;
         let messages = messages.into_iter().map(|Message { role, content }| {
             let (texts, tool_results) = content.split();
             ModelMessage { role, texts, tool_results }
         });
         let system = system.map(Content::joined).unwrap_or_default();
-        Ok(Self { model, system, messages: messages.collect(), streamed: stream, at: Instant::now() })
+        let tools = tools.into_iter().map(|tool| tool.name).collect();
+        Ok(Self { model, system, tools, messages: messages.collect(), streamed: stream, at: Instant::now() })
     }
 
     /// `user_texts` are this request's own, which the cue borrows.
@@ -58,6 +60,7 @@ impl ModelRequest {
         let since_script =
             self.messages.iter().rev().take_while(|message| message.user_texts().next().is_none());
         Cue {
+            system: &self.system,
             script,
             earlier,
             replies: since_script.clone().filter(|message| message.role == Role::Assistant).count(),
@@ -94,6 +97,13 @@ struct Body {
     messages: Vec<Message>,
     #[serde(default)]
     stream: bool,
+    #[serde(default)]
+    tools: Vec<Tool>,
+}
+
+#[derive(Deserialize)]
+struct Tool {
+    name: String,
 }
 
 #[derive(Deserialize)]

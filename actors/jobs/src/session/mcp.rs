@@ -1,0 +1,80 @@
+//! Operations as tools: as much of an MCP server as the CLI needs on its own pipe.
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
+use maestro_protocols::caller::{Caller, Who};
+use maestro_protocols::claude::{MCP_SERVER, McpOutcome, McpParams, McpRequest, McpResponse};
+use maestro_protocols::frame::Json;
+use maestro_protocols::operations::Shown;
+use maestro_protocols::{Code, Problem};
+use maestro_runtime::{Call, Router, Tool};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+const METHOD_NOT_FOUND: i32 = -32601;
+
+/// Also says whether a tool was called with success. `offered_to` is whose tools the process has.
+pub fn answer(
+    router: &Router,
+    request: McpRequest,
+    offered_to: &Who,
+    caller: Caller,
+) -> BoxFuture<'static, (McpResponse, bool)> {
+    let McpRequest { id, method, params } = request;
+    let outcome = match method.as_str() {
+        "initialize" => McpOutcome::Result(json!({
+            "protocolVersion": params.protocol_version,
+            "capabilities": { "tools": {} },
+            "serverInfo": { "name": MCP_SERVER, "version": env!("CARGO_PKG_VERSION") },
+        })),
+        "tools/list" => McpOutcome::Result(
+            json!({ "tools": router.tools_for(offered_to).map(describe).collect::<Vec<_>>() }),
+        ),
+        "tools/call" => {
+            let called = call(router, params, offered_to, caller).map(|outcome| {
+                let is_error = outcome.is_err();
+                let text = outcome.unwrap_or_else(|problem| format!("{}: {problem}", problem.code));
+                let outcome = McpOutcome::Result(
+                    json!({ "content": [{ "type": "text", "text": text }], "isError": is_error }),
+                );
+                (McpResponse { id, outcome }, !is_error)
+            });
+            return called.boxed();
+        }
+        _ if id.is_null() || method == "ping" => McpOutcome::Result(json!({})),
+        _ => McpOutcome::Error { code: METHOD_NOT_FOUND, message: format!("there is no method {method}") },
+    };
+    ready((McpResponse { id, outcome }, false)).boxed()
+}
+
+fn describe(tool: &Tool) -> Value {
+    let mut schema = (tool.schema)();
+    schema.remove("title");
+    json!({ "name": tool.name, "description": schema.remove("description"), "inputSchema": schema })
+}
+
+fn call(
+    router: &Router,
+    params: McpParams,
+    offered_to: &Who,
+    caller: Caller,
+) -> BoxFuture<'static, Result<String, Problem>> {
+    let Some(tool) = router.tools_for(offered_to).find(|tool| tool.name == params.name) else {
+        return ready(Err(Problem::new(
+            Code::RoleForbidden,
+            format!("You have no tool `{}`", params.name),
+            "Use those that are listed",
+        )))
+        .boxed();
+    };
+    let call = Call { caller, progress: tokio::sync::mpsc::channel(1).0 };
+    let performing = router.perform(tool.operation, Json::of(&params.arguments), call);
+    performing.map(|output| Ok(output?.parse::<Shown<IgnoredAny>>().map_err(Problem::internal)?.text)).boxed()
+}
+
+/// The same for two calls of one tool with the same arguments, in whatever order.
+pub fn digest(params: &McpParams) -> u128 {
+    let mut call = json!([params.name, params.arguments]);
+    call.sort_all_objects();
+    u128::from_str_radix(&maestro_config::digest(call.to_string())[..32], 16).expect("it is hexadecimal")
+}

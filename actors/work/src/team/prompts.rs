@@ -1,0 +1,174 @@
+//! What seats and the Hub are told.
+
+use maestro_config::{Home, Pack, Permission, ProfileFile, Repository, Tool};
+use maestro_protocols::work::WorkId;
+use maestro_protocols::work::team::{Cause, Phase, Profile, Role, SeatId, Team, Wake};
+use maestro_protocols::{Problem, abridge};
+use maestro_runtime::store::Store;
+
+use super::rules::{self, Board};
+use super::{view, workshop};
+use crate::{Draft, Ledger, ledger, overview, render};
+
+/// These look and change nothing.
+const READING: &[&str] = &[
+    "git blame",
+    "git branch --list",
+    "git branch --show-current",
+    "git diff",
+    "git log",
+    "git ls-files",
+    "git merge-base",
+    "git rev-parse",
+    "git show",
+    "git status",
+    "git switch --detach",
+    "cat",
+    "cd",
+    "echo",
+    "grep",
+    "head",
+    "ls",
+    "pwd",
+    "tail",
+    "wc",
+];
+/// These change the seat's own worktree and branch.
+const WRITING: &[&str] = &[
+    "git add",
+    "git cherry-pick",
+    "git clean",
+    "git commit",
+    "git merge",
+    "git mv",
+    "git reset",
+    "git restore",
+    "git revert",
+    "git rm",
+    "mkdir",
+];
+const NOTE_BYTES: usize = 3000;
+const BRIEFING_BYTES: usize = 60_000;
+
+pub fn profile(home: &Home, team: &Team, pack: &Pack, role: &Role, file: ProfileFile) -> Profile {
+    let (directory, may_write) =
+        (workshop::worktree(home, &team.id, role), file.permission != Permission::Plan);
+    let mut commands: Vec<_> =
+        READING.iter().chain(WRITING.iter().filter(|_| may_write)).map(|&it| it.to_owned()).collect();
+    commands.extend(may_write.then(|| format!("git switch maestro/{}/*", team.id)));
+    commands.extend(team.test_command.iter().chain(&file.allowed_commands).cloned());
+    let commands = (file.permission != Permission::BypassPermissions).then_some(commands);
+    let tools = [Tool::Read, Tool::Glob, Tool::Grep, Tool::Bash]
+        .into_iter()
+        .chain([Tool::Write, Tool::Edit].into_iter().filter(|_| may_write));
+    let facts = [
+        ("seat", Some(format!("{role}, which reports to the {}", role.above()))),
+        ("worktree", Some(directory.display().to_string())),
+        ("branches", Some(format!("maestro/{}/ID for each item; the Lead's land on {}", team.id, team.base))),
+        (
+            "test command",
+            Some(
+                team.test_command
+                    .clone()
+                    .unwrap_or("none is known; say in each return that no test was run".into()),
+            ),
+        ),
+        ("approved commands", Some(commands.as_ref().map_or("all".into(), |commands| commands.join("; ")))),
+    ];
+    let locks = Repository::around(&directory)
+        .map(|it| ["index.lock", "HEAD.lock"].map(|lock| it.git_directory.join(lock)));
+    Profile {
+        mandate: format!(
+            "{}\n\n{}\n\n{}",
+            file.mandate,
+            pack.text_for(role),
+            render::facts(format!("## Team {}\n", team.id), facts)
+        ),
+        model: file.model,
+        effort: file.effort.map(|effort| effort.to_string()),
+        max_context_tokens: file.autocompact,
+        directory,
+        tools: tools
+            .map(|tool| tool.to_string())
+            .filter(|tool| !file.disallowed_tools.contains(tool))
+            .collect(),
+        commands,
+        environment: workshop::identity(&role.to_string()),
+        stale_locks: locks.into_iter().flatten().collect(),
+    }
+}
+
+pub fn wake_up(mail: &[Wake]) -> String {
+    let line = |Wake { from, item, state, cause, line }: &Wake| {
+        let (from, state) =
+            (from.as_ref().map_or("runtime".into(), Role::to_string), state.to_string().to_uppercase());
+        format!("[from {from}][{item} {state}] {cause}: {line}; read: maestro status {item}")
+    };
+    render::join(mail.iter().map(line), "\n")
+}
+
+/// All that a seat with a new session needs in order to go on.
+pub fn brief_seat(config: &maestro_config::Config, store: &Store, seat: &SeatId) -> Result<String, Problem> {
+    let ledger = Ledger::new(config.clone(), store.clone());
+    let mut draft = Draft::new(&ledger, ledger::runtime())?;
+    let board = draft.board(&seat.team)?;
+    let mut parts = vec![view(&draft, &board, &seat.role, false)?.text];
+    let is_its = |item: &&_| {
+        rules::terms(item).assigned_to == seat.role || seat.role == Role::Supervisor && item.parent.is_none()
+    };
+    for item in board
+        .items
+        .values()
+        .filter(|item| board.waits_on(item, &seat.role) || !item.is_finished() && is_its(item))
+    {
+        parts.push(render::detail(&overview::detail(&mut draft, item.clone())?));
+    }
+    Ok(abridge(&parts.join("\n\n"), BRIEFING_BYTES))
+}
+
+pub fn started(team: &Team) -> String {
+    let Team { id, root, base, budget, hub, .. } = team;
+    let tests = team
+        .test_command
+        .as_ref()
+        .map_or("No test command was found, so it can run no tests (see --test)".into(), |test| {
+            format!("It tests with `{test}`")
+        });
+    format!(
+        "Team {id} has started on {} with {}, from the last commit of {base}, where accepted work will land.\n\
+        {tests}, may spend {budget}, and reports to {}.\n`maestro team watch {}` follows it.",
+        root.display(),
+        team.items[0],
+        hub.to,
+        id.project
+    )
+}
+
+pub fn for_hub(team: &Team, cause: Cause, item: WorkId, text: &str) -> String {
+    let (id, text) = (&team.id, abridge(text.trim(), NOTE_BYTES));
+    match cause {
+        Cause::Blocked => format!(
+            "Team {id} is blocked on {item}, and waits for you:\n\n{text}\n\n\
+            Tell me your answer, or run `maestro decide CHOICE --why REASON --work {}:{item}`.",
+            id.project
+        ),
+        Cause::Accepted => {
+            format!("Team {id} has met its objective, and the work is on {}.\n\n{text}", team.base)
+        }
+        Cause::Cancelled => format!("Team {id} has cancelled its objective, {item}."),
+        _ => format!("Team {id}: {text}"),
+    }
+}
+
+pub fn closing_report(board: &Board) -> Option<String> {
+    let Phase::Stopped(stop, kept) = &board.team.phase else { return None };
+    let abandoned: Vec<_> =
+        board.items.values().filter(|item| !item.is_finished()).map(|item| item.id).collect();
+    let lines = [
+        Some(format!("Team {} was stopped by the {}.", board.team.id, stop.by)),
+        stop.reason.clone(),
+        render::any_of(&abandoned).map(|ids| format!("Abandoned: {ids}.")),
+        render::any_of(kept).map(|kept| format!("Kept, because they hold unmerged work: {kept}.")),
+    ];
+    Some(render::join(lines.into_iter().flatten(), "\n\n"))
+}
