@@ -137,7 +137,7 @@ fn assemble(
         outbox: outbox.clone(),
         own_program: std::env::current_exe()?,
         tools: router.clone().into(),
-        brief_seat: maestro_work::brief_seat,
+        brief: maestro_work::brief,
     };
     let services = Supervisor::new("services", Strategy::OneForOne)
         .child(Governor::spec(&governor, config.clone(), store.clone(), &mut router))

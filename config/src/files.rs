@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use maestro_protocols::{Code, Problem};
@@ -49,6 +49,20 @@ pub fn replace_with_mode(path: &Path, text: &str, mode: u32) -> Result<(), Probl
         fs::File::open(directory)?.sync_all()
     };
     write().map_err(cannot_write(path))
+}
+
+/// A link in a cloned repository must not lead us to write elsewhere.
+pub fn inside(checkout: &Path, name: &str) -> Result<PathBuf, Problem> {
+    let path = checkout.join(name);
+    let real = path.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
+    let outside = || {
+        Problem::new(
+            Code::BadConfig,
+            format!("{name} leads out of the repository"),
+            "Replace the link with a file",
+        )
+    };
+    real.is_some_and(|real| real.starts_with(checkout)).then_some(path).ok_or_else(outside)
 }
 
 pub fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Problem {

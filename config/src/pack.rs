@@ -94,8 +94,21 @@ impl Pack {
         home.path().join(format!("packs/{digest}.md"))
     }
 
-    pub fn copy_in(root: &Path) -> PathBuf {
-        root.join(".maestro/SLP.md")
+    pub fn copy_in(root: &Path) -> Result<PathBuf, Problem> {
+        files::inside(root, ".maestro/SLP.md")
+    }
+
+    /// Copies an archived pack into a repository, over nothing but another such copy.
+    pub fn hand_out(home: &Home, pinned: &str, root: &Path) -> Result<(), Problem> {
+        let copy = Self::copy_in(root)?;
+        if copy.exists() && !Self::archived(home, &digest(files::read(&copy)?)).exists() {
+            return Err(Problem::new(
+                Code::SlpSnapshotChanged,
+                format!("{} has text that a team's pack would overwrite", copy.display()),
+                "Move what you want to keep into the home's SLP.md, and delete this one",
+            ));
+        }
+        files::replace(&copy, &files::read(&Self::archived(home, pinned))?)
     }
 }
 

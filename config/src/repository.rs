@@ -6,12 +6,13 @@ use maestro_protocols::Problem;
 
 use crate::{ProjectFile, files};
 
-/// The first of these files that a project has says how it is tested.
-const TEST_COMMANDS: [(&str, &str); 10] = [
+/// The first of these files that a project has says how it is tested, in a checkout with nothing installed.
+const TEST_COMMANDS: [(&str, &str); 11] = [
     ("Cargo.toml", "cargo test"),
-    ("pnpm-lock.yaml", "pnpm test"),
-    ("yarn.lock", "yarn test"),
-    ("package.json", "npm test"),
+    ("pnpm-lock.yaml", "pnpm install --frozen-lockfile && pnpm test"),
+    ("yarn.lock", "yarn install --frozen-lockfile && yarn test"),
+    ("package-lock.json", "npm ci && npm test"),
+    ("package.json", "npm install --no-package-lock && npm test"),
     ("go.mod", "go test ./..."),
     ("uv.lock", "uv run pytest"),
     ("pyproject.toml", "python3 -m pytest"),

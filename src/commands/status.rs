@@ -39,7 +39,11 @@ pub fn show(home: &Home, check: bool, work: GetOverview, console: Console) -> Re
         let Shown { data, text } = ledger::call(home, &work)?;
         return console.show(&data, |_| text);
     }
-    let daemon = link::connect_if_running(home)?.map(|mut client| client.call(&GetStatus)).transpose()?;
+    let daemon = match link::connect_if_running(home)?.map(|mut client| client.call(&GetStatus)) {
+        // It was just stopping.
+        Some(Err(problem)) if problem.code == Code::NotRunning => None,
+        answer => answer.transpose()?,
+    };
     let running = daemon.as_ref().is_some_and(|status| status.mode == Mode::Agent);
     if check && !running {
         return Err(Client::not_running(home));

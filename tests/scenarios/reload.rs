@@ -18,7 +18,7 @@ fn a_saved_file_restarts_only_what_it_changes() {
     let mut world = world();
     world.start().reply_to(1, "warm");
     let session = world.actor("telegram:1")["process"].clone();
-    await_note(world.set("governor.max_sessions", 3), "of 3 running");
+    await_note(world.set("governor.max_sessions", 7), "of 7 running");
     assert_eq!(restarts(&world), [""; 0]);
 
     let moved = Telegram::start();

@@ -138,7 +138,10 @@ impl<'a> Ledger<'a> {
                     spent_usd: self.store.get(TEAM_SPEND, &id)?.unwrap_or_default(),
                     cap_usd: team.budget,
                 };
-                purses.insert(id, Purse { cap, is_commanded: team.hub.answers.is_none() });
+                purses.insert(
+                    id,
+                    Purse { cap, is_commanded: team.hub.answers.is_none() || team.hub.to.channel.is_local() },
+                );
             }
         }
         Ok(purses)

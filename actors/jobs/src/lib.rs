@@ -15,8 +15,8 @@ use std::sync::Arc;
 use maestro_config::Config;
 use maestro_protocols::Problem;
 use maestro_protocols::admission::GovernorRequest;
+use maestro_protocols::caller::Who;
 use maestro_protocols::message::OutboxRequest;
-use maestro_protocols::work::team::SeatId;
 use maestro_runtime::Router;
 use maestro_runtime::store::Store;
 use maestro_runtime::supervision::{ChildSpec, Handle, Shutdown, Strategy, Supervisor};
@@ -25,6 +25,9 @@ use crate::scheduler::Scheduler;
 
 /// The argument that makes the maestro binary act as the rehearsal engine.
 pub const REHEARSE: &str = "rehearse";
+
+/// Notes on the teams for a turn, given whether its session knows nothing yet.
+type Brief = fn(&Config, &Store, &Who, bool) -> Result<Vec<String>, Problem>;
 
 /// What the scheduler and its sessions need from the rest of the daemon.
 #[derive(Clone)]
@@ -37,8 +40,7 @@ pub struct Jobs {
     pub own_program: PathBuf,
     /// The operations that sessions may be offered as tools.
     pub tools: Arc<Router>,
-    /// Says where a seat stands, for a session that knows nothing yet.
-    pub brief_seat: fn(&Config, &Store, &SeatId) -> Result<String, Problem>,
+    pub brief: Brief,
 }
 
 impl Jobs {

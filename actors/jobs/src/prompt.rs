@@ -29,7 +29,7 @@ pub fn system(agent: &str, charter: &str) -> String {
 #[derive(Default)]
 pub struct Memory {
     pub recap: Vec<Exchange>,
-    pub briefing: Option<String>,
+    pub briefing: Vec<String>,
     pub effects: Vec<Effect>,
 }
 
@@ -81,12 +81,7 @@ pub fn message(job: &Job, session: Uuid, memory: &Memory, zone: &TimeZone, now: 
             let _ = write!(note, "\n{operation}: {summary}");
         }
     }
-    if let Some(briefing) = &memory.briefing {
-        let _ = write!(
-            note,
-            "\nYour session is new. This is where you stand; `git status` and `git log` show your worktree.\n{briefing}"
-        );
-    }
+    note.extend(memory.briefing.iter().flat_map(|briefing| ["\n", briefing]));
     if !memory.recap.is_empty() {
         note += "\nYour session is new. These are the conversation's latest exchanges, abridged:";
         for Exchange { requester, prompt, reply, .. } in &memory.recap {

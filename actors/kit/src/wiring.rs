@@ -36,7 +36,7 @@ pub fn wire(checkout: &Path, is_on: bool) -> Result<Wired, Problem> {
     let (mut edits, mut skills, mut wired) = (Vec::new(), Vec::new(), Wired::default());
     for [harness, hooks, guidance, directory] in HARNESSES {
         for (name, edit) in [(hooks, with_hooks as Edit), (guidance, with_block)] {
-            let path = inside(checkout, name)?;
+            let path = files::inside(checkout, name)?;
             let before = files::read_exactly(&path)?;
             let after = edit(&before, is_on.then_some(harness));
             let after = after.map_err(|why| {
@@ -51,7 +51,7 @@ pub fn wire(checkout: &Path, is_on: bool) -> Result<Wired, Problem> {
         for recipe in recipes::all() {
             let name = format!("{directory}/maestro-{}/SKILL.md", recipe.name);
             skills.push((
-                ManagedFile { path: inside(checkout, &name)?, comment: ("<!-- ", " -->") },
+                ManagedFile { path: files::inside(checkout, &name)?, comment: ("<!-- ", " -->") },
                 name,
                 recipe.skill,
             ));
@@ -74,20 +74,6 @@ pub fn wire(checkout: &Path, is_on: bool) -> Result<Wired, Problem> {
         }
     }
     Ok(wired)
-}
-
-/// A link in a cloned repository must not lead us to write elsewhere.
-fn inside(checkout: &Path, name: &str) -> Result<PathBuf, Problem> {
-    let path = checkout.join(name);
-    let real = path.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
-    let outside = || {
-        Problem::new(
-            Code::BadConfig,
-            format!("{name} leads out of the repository"),
-            "Replace the link with a file",
-        )
-    };
-    real.is_some_and(|real| real.starts_with(checkout)).then_some(path).ok_or_else(outside)
 }
 
 /// Removes the directories above `path` that are now empty.

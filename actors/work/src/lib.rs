@@ -22,7 +22,7 @@ use maestro_runtime::supervision::{ChildSpec, Handle};
 
 use self::draft::Draft;
 use self::ledger::{Keeper, Ledger};
-pub use self::team::brief_seat;
+pub use self::team::brief;
 
 type Outcome<T> = Result<Shown<T>, Problem>;
 

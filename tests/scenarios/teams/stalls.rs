@@ -99,6 +99,8 @@ fn a_team_stops_spending_at_its_budget_until_it_is_given_more() {
     await_alert(&world, "Team shop.1 has spent its $0.50");
     await_note(&world, "DEFER 1: Team shop.1 has spent its $0.50");
     assert!(!history(&world, "w1").concat().contains("resumed"));
+    assert!(world.text(&["brief"]).contains("maestro team budget shop USD"));
+    assert_eq!(world.refusal(&["team", "start", ".", "x", "--budget", "9"]).1, "INVALID_STATE");
     assert_eq!(world.reply_to(1, "others flow"), "others flow");
 
     world.set("governor.daily_budget_usd", 1000).text(&["reload"]);
@@ -128,10 +130,26 @@ fn a_new_session_is_briefed_and_a_resumed_one_is_told_what_took_effect() {
         history(&world, "w1")[..4],
         ["lead take", "lead note same", "lead note same", "lead note blocked enough"]
     );
-    let transcripts = world.transcripts().join("rehearsal").read_dir().unwrap();
-    let told: String = transcripts.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let told = told(&world);
     assert!(
         told.contains("The detail") && told.contains(r"does nothing more:\nwork.take: w1 ACTIVE"),
         "{told}"
     );
+}
+
+fn told(world: &World) -> String {
+    let transcripts = world.transcripts().join("rehearsal").read_dir().unwrap();
+    transcripts.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
+}
+
+#[test]
+fn a_team_asked_for_at_the_terminal_runs_on_demand_and_the_agent_knows_its_question() {
+    let mut world = world();
+    let shop = world.enter_repository("shop");
+    lead_begins(&world, &[take("w1"), note("w1", "help", "blocked")]);
+    profile(&world, "team-supervisor", "", &[("blocked", &[note("w1", "Which colour?", "blocked")])]);
+    world.text(&["ask", &tool("team_start", json!({ "project": shop, "objective": "Paint it" }))]);
+    until_idle(&world);
+    world.text(&["ask", "blue"]);
+    assert!(told(&world).contains(r#"no instruction to you: \"Which colour?"#));
 }

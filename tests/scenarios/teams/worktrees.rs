@@ -119,3 +119,86 @@ fn neither_a_conflict_nor_the_owners_changes_are_overrun() {
         ["both", "the owner's"]
     );
 }
+
+#[test]
+fn work_lands_on_the_branch_of_the_checkout_that_was_named() {
+    let mut world = world();
+    world.enter_repository("shop");
+    world.git(&["worktree", "add", "../shop-try", "-b", "try"]);
+    lead_begins(&world, &[take("w1"), commit("new", "x"), hand_in("w1", "done")]);
+    profile(&world, "team-supervisor", "", &[("returned", &[accept("w1"), tool("team_stop", json!({}))])]);
+    world.text(&["team", "start", "../shop-try", "Build the shop"]);
+    until_stopped(&world);
+    assert_eq!(
+        ["try", "main"].map(|branch| world.git(&["ls-tree", "--name-only", branch])),
+        ["README\nnew", "README"]
+    );
+}
+
+#[test]
+fn a_start_overwrites_nothing_of_the_owners() {
+    let mut world = world();
+    let shop = world.enter_repository("shop");
+    let (notes, copy) = (shop.join("../notes.txt"), shop.join(".maestro/SLP.md"));
+    fs::create_dir(shop.join(".maestro")).unwrap();
+    fs::write(&notes, "mine").unwrap();
+    std::os::unix::fs::symlink(&notes, &copy).unwrap();
+    for refusal in ["BAD_CONFIG", "SLP_SNAPSHOT_CHANGED"] {
+        assert_eq!(world.refusal(&["team", "start", ".", "Build the shop"]).1, refusal);
+        assert_eq!(fs::read_to_string(&copy).unwrap(), "mine");
+        fs::remove_file(&copy).unwrap();
+        fs::copy(&notes, &copy).unwrap();
+    }
+}
+
+#[test]
+fn an_item_is_returned_only_from_its_own_branch_and_a_reviewer_can_clean_up() {
+    let mut world = world();
+    world.enter_repository("shop");
+    lead_begins(&world, &[take("w1"), add("one", "a"), add("two", "a"), add("look", "b")]);
+    let both = [
+        take("w2"),
+        take("w3"),
+        hand_in("w2", "elsewhere"),
+        bash("git switch maestro/shop.1/w2"),
+        hand_in("w2", "here"),
+    ];
+    profile(&world, "peer-a", "", &[("w3 OPEN", &both)]);
+    let review = [
+        take("w4"),
+        bash("touch litter"),
+        hand_in("w4", "untidy"),
+        bash("git clean -f"),
+        hand_in("w4", "tidy"),
+    ];
+    profile(&world, "peer-b", "permission: plan", &[("w4 OPEN", &review)]);
+    world.text(&["team", "start", ".", "Build the shop", "--test", "touch litter"]);
+    until_idle(&world);
+    assert_eq!(
+        [&history(&world, "w2")[1], &history(&world, "w4")[1]],
+        ["peer-a return here", "peer-b return tidy"]
+    );
+}
+
+/// As after a crash between the merge and the ledger's record of it.
+#[test]
+fn work_that_has_landed_already_is_accepted_with_no_second_merge() {
+    let mut world = world();
+    world.enter_repository("shop");
+    lead_begins(&world, &[take("w1"), commit("new", "x"), hand_in("w1", "done")]);
+    profile(
+        &world,
+        "team-supervisor",
+        "",
+        &[
+            (": go", &[accept("w1"), tool("team_stop", json!({}))]),
+            ("returned", &[note("w1", "May I?", "blocked")]),
+        ],
+    );
+    start(&world);
+    until_idle(&world);
+    world.git(&["merge", "--no-ff", "-m", "Landed", "maestro/shop.1/w1"]);
+    world.text(&["decide", "go", "--why", "so", "--work", "w1"]);
+    until_stopped(&world);
+    assert_eq!(world.git(&["log", "--first-parent", "--format=%s"]), "Landed\nBegin");
+}

@@ -49,12 +49,10 @@ impl Scheduler {
         tracing::debug!(attempt = job.attempts, session = %session.id, resume = session.resume, "turn begins");
 
         let (who, mut memory) = (Who::of(&job, &conversation), Memory::default());
-        match (&who, conversation.session.is_some_and(|session| session.context_tokens.is_none())) {
-            (Who::Seat(seat), true) => {
-                memory.briefing = Some((self.jobs.brief_seat)(&self.jobs.config, store, seat)?)
-            }
-            (_, true) => memory.recap = ledger::recall(store, &address, job.epoch)?,
-            (_, false) => {}
+        let is_new = conversation.session.is_some_and(|session| session.context_tokens.is_none());
+        memory.briefing = (self.jobs.brief)(&self.jobs.config, store, &who, is_new)?;
+        if is_new && !matches!(who, Who::Seat(_)) {
+            memory.recap = ledger::recall(store, &address, job.epoch)?;
         }
         if job.attempts > 1 {
             memory.effects =

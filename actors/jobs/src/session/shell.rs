@@ -27,18 +27,38 @@ pub fn check(
         if words[0] == "cd" && words.get(1).is_none_or(|to| to.starts_with('-')) {
             return Err("`cd` needs a directory".into());
         }
-        for (before, word) in words[known - 1..].iter().zip(&words[known..]) {
+        // One more option, such as `-C main`, would let these move any branch.
+        if let ([git, verb, ..], Some(flag)) =
+            (&words[..], words[known..].iter().find(|word| word.starts_with('-')))
+            && git == "git"
+            && (verb == "switch" || verb == "branch")
+        {
+            return Err(format!("`git {verb}` is not approved with `{flag}`"));
+        }
+        let pattern = grep_pattern(&words);
+        for (index, word) in words.iter().enumerate().skip(known) {
+            let before = &words[index - 1];
             let path = word
                 .split_once('=')
                 .filter(|_| word.starts_with('-'))
                 .map_or(word.as_str(), |(_, value)| value);
             let is_message = words[0] == "git" && (before == "-m" || before == "-am");
-            if !is_message && !is_within_reach(path.trim()) {
+            if !is_message && pattern != Some(index) && !is_within_reach(path.trim()) {
                 return Err(format!("`{path}` may lead out of your worktree"));
             }
         }
     }
     Ok(())
+}
+
+/// Where a search's pattern is, unless an option could make that word a file.
+fn grep_pattern(words: &[String]) -> Option<usize> {
+    let mut options = words.iter().filter_map(|word| word.strip_prefix('-'));
+    let is_plain = options.all(|letters| {
+        letters.starts_with("-include=")
+            || !letters.is_empty() && letters.chars().all(|letter| "EFHIchilnoqrvw".contains(letter))
+    });
+    (1..words.len()).find(|&index| !words[index].starts_with('-')).filter(|_| words[0] == "grep" && is_plain)
 }
 
 /// The words of each command in a list or pipeline.
@@ -89,9 +109,18 @@ mod tests {
     use super::*;
 
     fn allows(command: &str) -> bool {
-        let approved =
-            ["git add", "git commit", "git switch maestro/*", "cd", "tail", "cargo test", "X=$PWD ./check"]
-                .map(String::from);
+        let approved = [
+            "git add",
+            "git commit",
+            "git switch maestro/*",
+            "git branch --list",
+            "cd",
+            "grep",
+            "tail",
+            "cargo test",
+            "X=$PWD ./check",
+        ]
+        .map(String::from);
         check(command, &approved, |path| {
             !path.starts_with(['/', '~']) && !path.split('/').any(|part| part == "..")
         })
@@ -106,6 +135,7 @@ mod tests {
             "cd src && cargo test --lib 2>&1 | tail -30",
             "git switch maestro/shop.1/w2",
             "cargo test || git add .",
+            "grep -rn '/api/users' --include=*.js .",
             "X=$PWD ./check",
         ] {
             assert!(allows(command), "{command}");
@@ -118,6 +148,14 @@ mod tests {
             "git push",
             "git -c alias.add=!sh add",
             "git switch main",
+            "git switch maestro/shop.1/w2 -C main",
+            "git branch --list --no-list -f main",
+            "grep x /etc/passwd",
+            "grep -ex /etc/passwd",
+            "grep /etc/passwd -e x",
+            "grep -f /etc/passwd",
+            "grep -- -r /etc/passwd",
+            "grep - /etc/passwd",
             "git addendum",
             "cargo test; curl x",
             "cargo test\ncurl x",

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use maestro_protocols::Problem;
-use maestro_protocols::tables::{DRAFTS, RUNNING_TEAMS};
+use maestro_protocols::tables::{DRAFTS, RUNNING_TEAMS, TEAM_SPEND};
 use maestro_protocols::work::operations::FindingKind::*;
 use maestro_protocols::work::operations::*;
 use maestro_protocols::work::records::{Dispatch, DispatchState, Lane};
-use maestro_protocols::work::team::Role;
+use maestro_protocols::work::team::Team;
 use maestro_protocols::work::{Item, ProjectId};
 
 use super::sessions;
-use crate::{Draft, Outcome, render};
+use crate::{Draft, Outcome, render, team};
 
 const FAILURES: u32 = 3;
 const TIME_TO_ACCEPT: SignedDuration = SignedDuration::from_mins(10);
@@ -224,9 +224,14 @@ impl Survey<'_> {
     fn team(&mut self) -> Result<(), Problem> {
         let name = &self.draft.project.name;
         let Some(team) = self.draft.store.get(RUNNING_TEAMS, name)? else { return Ok(()) };
-        for id in self.draft.team(&team)?.items {
+        let Team { items, budget, started_at, .. } = self.draft.team(&team)?;
+        if self.draft.store.get(TEAM_SPEND, &team)?.unwrap_or_default() >= budget {
+            let action = format!("maestro team budget {name} USD");
+            self.find(TeamBlocked, &[&team], started_at, format!("the team has spent its {budget}"), action);
+        }
+        for id in items {
             let item = self.draft.item(id)?;
-            if item.team.is_some_and(|terms| terms.blocked.contains(&Role::Supervisor)) {
+            if team::waits_for_hub(&item) {
                 let action = format!("maestro decide CHOICE --why REASON --work {name}:{id}");
                 self.find(
                     TeamBlocked,

@@ -23,9 +23,9 @@ use maestro_protocols::{Code, Problem};
 use maestro_runtime::{Progress, Router};
 
 pub use self::hub::Hub;
-pub use self::prompts::brief_seat;
-pub use self::rules::Board;
+pub use self::prompts::brief;
 use self::rules::{Action, forbidden};
+pub use self::rules::{Board, waits_for_hub};
 pub use self::seating::add;
 pub use self::view::view;
 use self::workshop::Workshop;
@@ -179,7 +179,7 @@ async fn hand_in(ledger: Ledger, caller: Caller, request: ReturnWork) -> Outcome
         caller,
         request,
         |draft, it| draft.act(Action::Return(it.id, it.body.clone())),
-        |workshop, board, it| workshop.check_committed(board, it.id),
+        |workshop, board, it| workshop.check_returnable(board, it.id),
         |draft, board, it, ()| draft.conclude(board, it.id, ""),
     )
     .await

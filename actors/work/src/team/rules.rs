@@ -435,6 +435,10 @@ impl Board {
     }
 }
 
+pub fn waits_for_hub(item: &Item) -> bool {
+    terms(item).blocked.contains(&Role::Supervisor)
+}
+
 pub fn can_see(role: &Role, item: &Item) -> bool {
     !matches!(role, Role::Peer(_)) || terms(item).assigned_to == *role
 }

@@ -1,5 +1,7 @@
 //! Starting a team and opening its Peers: the pack and profiles that are pinned, and the seats made from them.
 
+use std::path::PathBuf;
+
 use maestro_config::{Home, Pack, ProfileFile, Repository, digest, files};
 use maestro_protocols::caller::{Caller, Who};
 use maestro_protocols::message::Route;
@@ -25,14 +27,14 @@ pub fn check_budget(budget: Usd) -> Result<Usd, Problem> {
 
 pub async fn start(ledger: Ledger, caller: Caller, request: StartTeam) -> Outcome<TeamView> {
     let named = request.project.clone();
-    let project = ledger.write(caller.clone(), move |draft| find(draft, &named)).await?;
+    let (project, checkout) = ledger.write(caller.clone(), move |draft| find(draft, &named)).await?;
     let workshop = Workshop::enter(&ledger.config, &project, Code::TeamStartPending).await?;
     if let Some(earlier) = ledger::earlier_outcome(&ledger.store, &caller)? {
         return Ok(earlier);
     }
     let (name, asked) = (project.clone(), request.clone());
     let planned = ledger.read(caller.clone(), move |draft| plan(draft, &name, &asked)).await?;
-    let (_workshop, mut team) = workshop.run(move |workshop| furnish(workshop, planned)).await?;
+    let (_workshop, mut team) = workshop.run(move |workshop| furnish(workshop, planned, checkout)).await?;
 
     ledger
         .perform(caller, request, move |draft, request| {
@@ -60,8 +62,9 @@ pub async fn start(ledger: Ledger, caller: Caller, request: StartTeam) -> Outcom
         .await
 }
 
-/// A path is taken from the caller's directory, and a name from the registry.
-fn find(draft: &mut Draft, named: &str) -> Result<ProjectId, Problem> {
+/// A path is taken from the caller's directory, and a name from the registry. A path may lead to a
+/// linked worktree, whose branch is then the one that is meant.
+fn find(draft: &mut Draft, named: &str) -> Result<(ProjectId, Option<PathBuf>), Problem> {
     let path = match (named.strip_prefix("~/"), std::env::home_dir(), draft.place()) {
         (Some(rest), Some(home), _) => home.join(rest),
         (_, _, Ok(place)) => place.directory.join(named),
@@ -71,13 +74,16 @@ fn find(draft: &mut Draft, named: &str) -> Result<ProjectId, Problem> {
         .store
         .get(PROJECTS, &ProjectId::named(named))?
         .filter(|it| it.root.is_some() && !named.contains('/'));
-    match (known, path.canonicalize().ok().filter(|_| path.is_absolute())) {
-        (Some(project), _) => draft.project = project,
-        (None, Some(directory)) if draft.try_enter(&directory)? => {}
+    let checkout = match (known, path.canonicalize().ok().filter(|_| path.is_absolute())) {
+        (Some(project), _) => {
+            draft.project = project;
+            None
+        }
+        (None, Some(directory)) if draft.try_enter(&directory)? => Some(directory),
         (None, None) if !named.contains('/') => return Err(projects::unknown(&ProjectId::named(named))),
         _ => return Err(not_a_repository(named)),
-    }
-    Ok(draft.project.name.clone())
+    };
+    Ok((draft.project.name.clone(), checkout))
 }
 
 fn not_a_repository(name: &str) -> Problem {
@@ -94,12 +100,16 @@ fn plan(draft: &mut Draft, project: &ProjectId, request: &StartTeam) -> Result<T
     if let Some(id) = draft.store.get(RUNNING_TEAMS, project)? {
         let Board { team, items, .. } = draft.board(&id)?;
         let is_same = items[&team.items[0]].title == request.objective.trim()
-            && request.peer_profile.as_ref().is_none_or(|profile| *profile == team.peer_profile);
+            && request.peer_profile.as_ref().is_none_or(|profile| *profile == team.peer_profile)
+            && (request.test.is_none() || request.test == team.test_command)
+            && request.budget.is_none_or(|budget| budget == team.budget);
         return match team.phase {
             Phase::Running if is_same => check_pins(home, &team).map(|()| team),
             Phase::Running => Err(invalid_state(
-                format!("Team {id} is running with another objective or Peer profile"),
-                format!("Wait for it, or run `maestro team stop {project} --emergency`"),
+                format!("Team {id} is running with another objective, Peer profile, test command or budget"),
+                format!(
+                    "`maestro team budget` changes its budget. For the rest, wait for it, or run `maestro team stop {project} --emergency`"
+                ),
             )),
             _ => Err(Problem::new(
                 Code::TeamStopInProgress,
@@ -145,13 +155,10 @@ fn plan(draft: &mut Draft, project: &ProjectId, request: &StartTeam) -> Result<T
 }
 
 /// Makes whatever of a team's worktrees is missing.
-fn furnish(workshop: &Workshop, mut team: Team) -> Result<Team, Problem> {
+fn furnish(workshop: &Workshop, mut team: Team, checkout: Option<PathBuf>) -> Result<Team, Problem> {
     if team.items.is_empty() {
-        team.base = workshop.current_branch(&team.root)?;
-        files::replace(
-            &Pack::copy_in(&team.root),
-            &files::read(&Pack::archived(workshop.home(), &team.pack))?,
-        )?;
+        team.base = workshop.current_branch(checkout.as_ref().unwrap_or(&team.root))?;
+        Pack::hand_out(workshop.home(), &team.pack, &team.root)?;
     }
     team.seats.keys().try_for_each(|role| workshop.open(&team, role))?;
     Ok(team)
@@ -159,7 +166,7 @@ fn furnish(workshop: &Workshop, mut team: Team) -> Result<Team, Problem> {
 
 /// The pack as the generation began with it. Edits in the Hub reach only the next.
 fn pinned_pack(home: &Home, team: &Team) -> Result<Pack, Problem> {
-    let copy = Pack::copy_in(&team.root);
+    let copy = Pack::copy_in(&team.root)?;
     let remedy = format!("The Hub copies {} there", Pack::archived(home, &team.pack).display());
     match files::read(&copy)? {
         _ if !copy.exists() => {

@@ -16,13 +16,8 @@ use crate::render;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A seat can edit a repository's hooks, and nothing may be left running in the background.
-const SETTINGS: [&str; 5] = [
-    "core.hooksPath=/dev/null",
-    "core.fsmonitor=false",
-    "gc.auto=0",
-    "maintenance.auto=false",
-    "commit.gpgSign=false",
-];
+const SETTINGS: [&str; 4] =
+    ["core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false"];
 
 pub fn worktree(home: &Home, team: &TeamId, role: &Role) -> PathBuf {
     home.worktrees().join(team.to_string()).join(role.to_string())
@@ -44,9 +39,15 @@ pub fn identity(name: &str) -> Vec<(String, String)> {
             (format!("GIT_{part}_EMAIL"), format!("{name}@maestro.invalid")),
         ]
     };
-    let unattended = [("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0")]
-        .map(|(name, value)| (name.into(), value.into()));
-    [of("AUTHOR"), of("COMMITTER"), unattended].concat()
+    let unattended = [
+        ("GIT_EDITOR", "true"),
+        ("GIT_TERMINAL_PROMPT", "0"),
+        ("GIT_CONFIG_COUNT", "1"),
+        ("GIT_CONFIG_KEY_0", "commit.gpgSign"),
+        ("GIT_CONFIG_VALUE_0", "false"),
+    ]
+    .map(|(name, value)| (name.into(), value.into()));
+    [&of("AUTHOR")[..], &of("COMMITTER"), &unattended].concat()
 }
 
 /// The right to run git for one project.
@@ -187,8 +188,24 @@ impl Workshop {
         Ok(name)
     }
 
+    /// A seat that holds two items may have committed this one's work on the other's branch.
+    pub fn check_returnable(&self, board: &Board, id: WorkId) -> Result<(), Problem> {
+        let (name, current) =
+            (branch(&board.team.id, id), self.git(&self.desk(board, id), &["branch", "--show-current"])?);
+        if !current.is_empty() && current != name {
+            return Err(Problem::new(
+                Code::InvalidState,
+                format!("Your worktree is on {current}, and only what is on {name} would be reviewed"),
+                format!(
+                    "Run `git switch {name}`, and `git cherry-pick` any of its commits that went elsewhere"
+                ),
+            ));
+        }
+        self.check_committed(board, id)
+    }
+
     /// Fails if the assignee's worktree has work that is on no branch.
-    pub fn check_committed(&self, board: &Board, id: WorkId) -> Result<(), Problem> {
+    fn check_committed(&self, board: &Board, id: WorkId) -> Result<(), Problem> {
         let (desk, name) = (self.desk(board, id), branch(&board.team.id, id));
         let changes = self.git(&desk, &["status", "--porcelain"])?;
         if !changes.is_empty() {
