@@ -1,6 +1,7 @@
 //! Measures the release binary against its speed targets: `cargo bench`, or `cargo bench -- NAME…`.
 //! Each reference is taken in the same run, since machines differ and drift.
 
+mod cadences;
 mod footprint;
 mod latency;
 mod ledger;
@@ -8,11 +9,12 @@ mod meter;
 
 use maestro_fakes::world::{Engine, World};
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 10] = [
     ("reply", latency::reply_on_rehearsal),
     ("claude", latency::reply_through_claude),
     ("commands", latency::commands),
     ("ledger", ledger::commands),
+    ("cadences", cadences::punctuality),
     ("start", footprint::start),
     ("recovery", footprint::recovery),
     ("intake", footprint::intake),

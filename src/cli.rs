@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
+use maestro_protocols::errand::SpawnSession;
 use maestro_protocols::operations::Stage;
 use maestro_protocols::{JobId, Level, Usd};
 use strum::VariantNames;
@@ -91,7 +92,7 @@ pub enum Command {
     Hook(HookCommand),
     /// Show every actor's state, uptime, restarts and last failure
     Tree,
-    /// Look at jobs, cancel them or try them again
+    /// Look at jobs, cancel them or try them again, or spawn a session
     #[command(subcommand)]
     Job(JobCommand),
     /// Look at replies that have not been delivered
@@ -140,6 +141,8 @@ pub struct Conversation {
 
 #[derive(Subcommand)]
 pub enum JobCommand {
+    /// Start a session on one task; its report goes where alerts go
+    Run(SpawnSession),
     /// List the latest jobs
     List {
         /// Only those in this state

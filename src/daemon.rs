@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use maestro_cadence::Bus;
 use maestro_config::{Config, EngineKind, Home};
 use maestro_control::{Control, Observer, Shutdown};
 use maestro_governor::Governor;
@@ -136,9 +137,10 @@ fn assemble(
         governor: governor.clone(),
         outbox: outbox.clone(),
         own_program: std::env::current_exe()?,
-        tools: router.clone().into(),
+        tools: Default::default(),
         brief: maestro_work::brief,
     };
+    let cadence = Bus::spec(config.clone(), store.clone(), &mut router);
     let services = Supervisor::new("services", Strategy::OneForOne)
         .child(Governor::spec(&governor, config.clone(), store.clone(), &mut router))
         .child(Searcher::spec(&search, config.home.state().join("search.db"), store.clone()))
@@ -148,6 +150,7 @@ fn assemble(
         .child(Outbox::spec(&outbox, config.clone(), store.clone(), transports, &mut router))
         .child(Alerts::spec(config.clone(), store.clone(), root.tree()))
         .child(jobs.supervisor(&mut router))
+        .child(cadence)
         .child(Inbox::spec(config.clone(), store.clone(), &mut router, status.clone()));
     maestro_steward::route(&mut router, store);
 

@@ -127,6 +127,10 @@ impl Home {
         self.0.join("worktrees")
     }
 
+    pub fn session_outputs(&self) -> PathBuf {
+        self.outputs().join("sessions")
+    }
+
     pub fn outputs(&self) -> PathBuf {
         self.0.join("outputs")
     }

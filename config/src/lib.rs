@@ -1,5 +1,6 @@
 //! The home, its settings and its secrets.
 
+pub mod cadences;
 mod contacts;
 pub mod files;
 mod home;
@@ -13,6 +14,8 @@ mod repository;
 mod secrets;
 mod settings;
 mod snapshot;
+pub mod times;
+pub mod triggers;
 
 use std::sync::Arc;
 

@@ -8,13 +8,17 @@ use serde::de::DeserializeOwned;
 pub fn toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Problem> {
     toml::from_str(text).map_err(|error: toml::de::Error| {
         let start = error.span().map_or(0, |span| span.start);
-        let line = 1 + text.as_bytes()[..start].iter().filter(|&&byte| byte == b'\n').count();
         // The line itself is not quoted: people paste tokens into this file.
         let message = error.message().trim_end_matches('.').replace("unknown field", "unknown key");
         let remedy =
             nearest(&message).map_or("Correct that line".into(), |name| format!("Change it to `{name}`"));
-        Problem::new(Code::BadConfig, format!("{}, line {line}: {message}", path.display()), remedy)
+        mistake(path, text, start, &message, remedy)
     })
+}
+
+pub fn mistake(path: &Path, text: &str, offset: usize, message: &str, remedy: String) -> Problem {
+    let line = 1 + text.as_bytes()[..offset].iter().filter(|&&byte| byte == b'\n').count();
+    Problem::new(Code::BadConfig, format!("{}, line {line}: {message}", path.display()), remedy)
 }
 
 /// serde reports a wrong name as "unknown … `given`, expected one of `this`, `that`".

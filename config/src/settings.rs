@@ -1,19 +1,21 @@
 //! `maestro.toml`. Every key has a default, and an unknown key is an error.
 
+use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use jiff::tz::TimeZone;
+use maestro_protocols::cadence::CadenceSpec;
 use maestro_protocols::{Address, Channel, Problem, Usd};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use strum::VariantNames;
+use toml::Spanned;
 use url::Url;
 
-use crate::{Contacts, files, parse};
+use crate::{Contacts, files, parse, times};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +25,10 @@ pub struct Settings {
     pub jobs: Jobs,
     pub governor: Governor,
     pub teams: Teams,
+    pub backlog: Backlog,
+    pub cadences: BTreeMap<String, Spanned<CadenceSpec>>,
+    /// What `{{company.KEY}}` stands for in a cadence's prompt.
+    pub company: BTreeMap<String, String>,
     pub watchdog: Watchdog,
     pub alerts: Alerts,
     pub service: Service,
@@ -117,6 +123,7 @@ pub enum Tool {
 }
 
 impl Tool {
+    pub const READING: [Self; 3] = [Self::Read, Self::Glob, Self::Grep];
     pub const NAMES: &[&str] = Self::VARIANTS;
 }
 
@@ -183,6 +190,20 @@ pub struct Teams {
 impl Default for Teams {
     fn default() -> Self {
         Self { budget_usd: Usd(15.0), turn_time: Duration::from_hours(1) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Backlog {
+    pub parallel: usize,
+    #[serde(deserialize_with = "duration")]
+    pub close_after: Duration,
+}
+
+impl Default for Backlog {
+    fn default() -> Self {
+        Self { parallel: 2, close_after: Duration::from_hours(72) }
     }
 }
 
@@ -288,9 +309,8 @@ fn choose<T: FromStr + VariantNames, E: Error>(name: &str) -> Result<T, E> {
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let expected =
         || D::Error::custom(r#"expected a duration of at most 720 hours, such as "45s", "10m" or "2h""#);
-    let duration: SignedDuration =
-        String::deserialize(deserializer).ok().and_then(|text| text.parse().ok()).ok_or_else(expected)?;
-    duration.try_into().ok().filter(|&duration| duration <= Duration::from_hours(720)).ok_or_else(expected)
+    let duration = String::deserialize(deserializer).ok().and_then(|text| times::duration(&text).ok());
+    duration.filter(|&duration| duration <= Duration::from_hours(720)).ok_or_else(expected)
 }
 
 fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Usd, D::Error> {
@@ -304,9 +324,7 @@ fn fraction<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error>
 }
 
 fn time_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TimeZone, D::Error> {
-    let name = String::deserialize(deserializer)?;
-    TimeZone::get(&name)
-        .map_err(|_| D::Error::custom(format!("`{name}` is not a time zone such as `Europe/Paris`")))
+    times::zone(&String::deserialize(deserializer)?).map_err(D::Error::custom)
 }
 
 fn web_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Error> {

@@ -1,16 +1,19 @@
 //! The three files that configure an agent, read together.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use maestro_protocols::{Code, Problem};
 
-use crate::{Home, Secrets, Settings, files, parse};
+use crate::{Home, Secrets, Settings, cadences, files, parse};
+use maestro_protocols::cadence::Cadence;
 
 #[derive(Clone)]
 pub struct Snapshot {
     pub settings: Arc<Settings>,
     pub secrets: Arc<Secrets>,
     pub charter: Arc<str>,
+    pub cadences: Arc<BTreeMap<String, Cadence>>,
     /// As they were read, in the order of [`Home::configuration_files`].
     texts: Arc<[String; 3]>,
 }
@@ -24,10 +27,17 @@ impl Snapshot {
                 return Err(Problem::new(Code::BadConfig, format!("{} is missing", path.display()), remedy));
             }
         }
+        Self::read_files(home, true)
+    }
+
+    /// A copy has no prompts beside it, and a cadence that then lacks one fails by itself.
+    fn read_files(home: &Home, has_prompts: bool) -> Result<Self, Problem> {
         let [settings, secrets, charter] = home.configuration_files().map(|path| files::read(&path));
         let (settings, secrets, charter) = (settings?, secrets?, charter?);
+        let parsed = parse::toml(&home.settings_file(), &settings)?;
         Ok(Self {
-            settings: Arc::new(parse::toml(&home.settings_file(), &settings)?),
+            cadences: Arc::new(cadences::of_file(home, &parsed, &settings, has_prompts)?),
+            settings: Arc::new(parsed),
             secrets: Arc::new(Secrets::parse(&home.secrets_file(), &secrets, std::env::vars_os())?),
             charter: charter.as_str().into(),
             texts: Arc::new([settings, secrets, charter]),
@@ -35,7 +45,7 @@ impl Snapshot {
     }
 
     pub(crate) fn last_good(home: &Home) -> Option<Self> {
-        Some(home.last_good()).filter(Home::exists).and_then(|copy| Self::read(&copy).ok())
+        Some(home.last_good()).filter(Home::exists).and_then(|copy| Self::read_files(&copy, false).ok())
     }
 
     pub(crate) fn keep_as_last_good(&self, home: &Home) -> Result<(), Problem> {

@@ -10,7 +10,7 @@ use crate::job::Priority;
 use crate::message::Route;
 use crate::operations::BudgetView;
 use crate::work::team::TeamId;
-use crate::{Address, Channel, JobId, Problem, Reply, Usd};
+use crate::{Address, JobId, Problem, Reply, Usd};
 
 #[derive(Debug)]
 pub enum GovernorRequest {
@@ -46,7 +46,8 @@ pub struct Candidate {
     pub job: JobId,
     pub priority: Priority,
     pub is_principals: bool,
-    pub channel: Channel,
+    /// Whether it runs even in a daemon that a command has started.
+    pub is_commanded: bool,
     pub team: Option<TeamId>,
     /// When it came to the front of its conversation.
     pub ready_since: Timestamp,

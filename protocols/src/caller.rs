@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Conversation, Job, ProcessStamp};
 use crate::message::Route;
 use crate::work::team::SeatId;
-use crate::{Code, JobId, Problem};
+use crate::{Address, Code, JobId, Problem};
 
 /// The variables that a session's processes inherit: its home, and its conversation.
 pub const SESSION_HOME_MARKER: &str = "MAESTRO_SESSION_HOME";
@@ -28,32 +28,66 @@ pub enum Who {
     /// A session that is answering the principal in private, and holds nobody else's words.
     Principal(Route),
     Seat(SeatId),
+    /// It is trusted unless it has been given other people's words.
+    Errand {
+        conversation: Address,
+        is_trusted: bool,
+    },
     /// Any other session.
     Guest,
 }
 
 impl Who {
     pub fn of(job: &Job, conversation: &Conversation) -> Self {
+        let is_trusted =
+            job.assignment.is_from_principal_in_private() && conversation.tainted_epoch != Some(job.epoch);
         match SeatId::at(job.conversation()) {
             Some(seat) => Self::Seat(seat),
-            None if job.assignment.is_from_principal_in_private()
-                && conversation.tainted_epoch != Some(job.epoch) =>
-            {
-                Self::Principal(job.assignment.route.clone())
+            None if job.assignment.errand.is_some() => {
+                Self::Errand { conversation: job.conversation().clone(), is_trusted }
             }
+            None if is_trusted => Self::Principal(job.assignment.route.clone()),
             None => Self::Guest,
         }
     }
 
+    pub fn is_hub(&self) -> bool {
+        matches!(self, Self::Owner | Self::Principal(_))
+    }
+
+    pub fn is_agent(&self) -> bool {
+        self.is_hub() || matches!(self, Self::Errand { is_trusted: true, .. })
+    }
+
+    pub fn is_seat(&self) -> bool {
+        matches!(self, Self::Seat(_))
+    }
+
+    pub fn is_errand(&self) -> bool {
+        matches!(self, Self::Errand { .. })
+    }
+
     pub fn check(&self, operation: &str, open_to: OpenTo) -> Result<(), Problem> {
-        match (self, open_to) {
-            (Self::Owner | Self::Principal(_), _) | (Self::Seat(_), OpenTo::Team) => Ok(()),
-            (Self::Seat(seat), OpenTo::Hub) => Err(Problem::new(
+        let is_open = match open_to {
+            OpenTo::Hub => self.is_hub(),
+            OpenTo::Team => self.is_hub() || self.is_seat(),
+            OpenTo::Agent => self.is_agent(),
+            OpenTo::Staff => self.is_agent() || self.is_seat(),
+            OpenTo::Errand => self.is_errand(),
+        };
+        match self {
+            _ if is_open => Ok(()),
+            Self::Seat(seat) => Err(Problem::new(
                 Code::RoleForbidden,
                 format!("A team's {} may not use {operation}", seat.role),
                 "If it is needed, ask with `maestro work note ID WHY --blocked`",
             )),
-            (Self::Guest, _) => Err(Problem::new(
+            Self::Owner | Self::Principal(_) | Self::Errand { .. } => Err(Problem::new(
+                Code::RoleForbidden,
+                format!("{operation} is not for this kind of session"),
+                "If it is needed, say so in your answer",
+            )),
+            Self::Guest => Err(Problem::new(
                 Code::RoleUnproven,
                 format!(
                     "Only the principal may use {operation}, in private and with nobody else's words in the conversation"
@@ -71,6 +105,11 @@ pub enum OpenTo {
     Hub,
     /// The Hub and every seat.
     Team,
+    /// The Hub and trusted errands.
+    Agent,
+    /// Those, and every seat.
+    Staff,
+    Errand,
 }
 
 /// Where a command was run, and in whose coding session.

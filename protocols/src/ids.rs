@@ -73,6 +73,8 @@ pub enum Channel {
     Sms,
     /// The seats of teams.
     Team,
+    /// Work that nobody is waiting for in a chat. Nothing is sent on it.
+    Errand,
 }
 
 impl Channel {

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::errand::{Errand, Origin};
 use crate::message::{Audience, Enclosures, Route};
-use crate::{Address, JobId, Level, Problem, Usd};
+use crate::{Address, Channel, JobId, Level, Problem, Usd};
 
 /// What other subsystems hand to the scheduler. Commands take effect in the order they were queued.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,10 @@ pub enum JobCommand {
     Retry(Route, JobId),
     /// The governor may now admit what it did not.
     Reconsider,
+    /// As `Retry`, with nobody to answer.
+    Rerun(JobId),
+    /// One of an errand's jobs has ended, which may end the errand.
+    Conclude(JobId),
 }
 
 /// What was asked, by whom, and where the answer goes.
@@ -35,17 +40,51 @@ pub struct Assignment {
     pub time_budget: Duration,
     pub route: Route,
     pub asked_at: Timestamp,
+    pub errand: Option<Box<Errand>>,
+    /// How many spawned sessions' reports lie between this and what was first asked.
+    pub reviews: u8,
 }
 
 impl Assignment {
+    /// Whether the principal is waiting for it in a chat.
+    pub fn is_principals(&self) -> bool {
+        self.authority == Level::Principal && self.errand.is_none()
+    }
+
+    /// Itself, the job that spawned it, and so on.
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |assignment| assignment.errand.as_ref()?.parent())
+    }
+
+    /// Whether it stems from a command, and so runs even if the agent does not.
+    pub fn is_commanded(&self) -> bool {
+        self.lineage().any(|it| {
+            it.route.to.channel == Channel::Terminal
+                || matches!(it.errand.as_deref(), Some(Errand { origin: Origin::Command(_), .. }))
+        })
+    }
     pub fn is_from_principal_in_private(&self) -> bool {
         self.authority == Level::Principal && self.route.audience == Audience::Direct
     }
 }
 
 /// A greater priority is admitted first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    clap::ValueEnum,
+    strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Priority {
     Low,
     Normal,

@@ -1,8 +1,11 @@
 //! What maestro's parts say to each other and what they store. Nothing here does I/O.
 
 pub mod admission;
+pub mod backlog;
+pub mod cadence;
 pub mod caller;
 pub mod claude;
+pub mod errand;
 pub mod frame;
 pub mod job;
 pub mod maintenance;

@@ -35,9 +35,9 @@ pub enum Step {
     },
     /// The root of an alert's trace.
     Alert,
-    /// The root of the trace of a seat's turn.
+    /// The root of the trace of a seat's turn, or of an errand.
     Wake {
-        seat: Address,
+        conversation: Address,
     },
     /// The governor's verdict on a job, noted when it changes. An admission spans the whole wait.
     Admission {

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 
 use crate::admission::{Account, GovernorCommand, Meter};
+use crate::backlog::{Rank, Stage};
+use crate::cadence::{Cadence, Pulse, Tick, TickId};
 use crate::caller::{Effect, EffectKey};
+use crate::errand::Completion;
 use crate::job::{Conversation, Exchange, Job, JobCommand, ProcessStamp};
 use crate::message::{Alert, Delivery, Inbound, Outbound, Pairing, Receipt};
 use crate::record::{Key, Position, Queue, Record, Table};
@@ -50,6 +53,17 @@ tables! {
     CONVERSATIONS: Table<Address, Conversation> = "jobs.conversations";
     /// Each conversation's latest exchanges, numbered from one.
     EXCHANGES: Table<(Address, u64), Exchange> = "jobs.exchanges";
+    /// By the conversation that spawned it, if one did, and its own. With its latest job.
+    OPEN_ERRANDS: Table<(Option<Address>, Address), JobId> = "jobs.errands";
+
+    // The cadence bus. The scheduler appends to its queue.
+    TICK_COMPLETIONS: Queue<(TickId, Completion)> = "cadence.queue";
+    /// Those that are not in `maestro.toml`.
+    ADDED_CADENCES: Table<String, Cadence> = "cadence.added";
+    PULSES: Table<String, Pulse> = "cadence.pulses";
+    TICKS: Table<TickId, Tick> = "cadence.ticks";
+    OPEN_TICKS: Table<TickId, ()> = "cadence.open";
+    DEAD_TICKS: Table<TickId, ()> = "cadence.dead";
 
     // Sessions, each its own row.
     PROCESSES: Table<Address, ProcessStamp> = "sessions.processes";
@@ -65,7 +79,9 @@ tables! {
     /// With a subscription's notional costs, since nothing else would bound a team there.
     TEAM_SPEND: Table<TeamId, Usd> = "governor.teams";
 
-    // The ledger. Sessions and the Hub append to its queue.
+    // The ledger. Sessions, the Hub and the scheduler append to its queues.
+    ACTION_COMPLETIONS: Queue<(WorkId, Completion)> = "work.completions";
+    ACTIONS: Table<(Stage, Rank), ()> = "work.actions";
     SEAT_NEWS: Queue<(SeatId, SeatNews)> = "work.queue";
     PROJECTS: Table<ProjectId, Project> = "work.projects";
     ITEMS: Table<(ProjectId, WorkId), Item> = "work.items";
@@ -87,9 +103,12 @@ tables! {
     RUNNING_TEAMS: Table<ProjectId, TeamId> = "work.teams.running";
     /// By a seat's conversation.
     PROFILES: Table<Address, Profile> = "work.profiles";
-    EFFECTS: Table<EffectKey, Effect> = "work.effects";
+
     /// Never emptied: the search index is made again by reading it from the start.
     DOCUMENTS: Queue<Document> = "work.documents";
+
+    // Whichever actor performs a tool call, in the same commit.
+    EFFECTS: Table<EffectKey, Effect> = "sessions.effects";
 
     // The outbox. Anyone appends to its queue.
     OUTBOUND: Queue<Outbound> = "outbox.queue";
@@ -148,3 +167,9 @@ impl Record for Project {}
 impl Record for Team {}
 impl Record for TeamId {}
 impl Record for Term {}
+impl Record for JobId {}
+impl Record for Cadence {}
+impl Record for Pulse {}
+impl Record for Tick {}
+impl Record for (TickId, Completion) {}
+impl Record for (WorkId, Completion) {}

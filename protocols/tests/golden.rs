@@ -1,6 +1,8 @@
 //! The bytes of every stored record and of the lasting frames. They are on users' disks, so a
 //! difference here calls for a new record version and an upgrade, never for a new expectation.
 
+#[path = "golden/errands.rs"]
+mod errands;
 #[path = "golden/ledger.rs"]
 mod ledger;
 
@@ -56,6 +58,8 @@ fn samples() -> Samples {
         time_budget: Duration::from_secs(60),
         route: route.clone(),
         asked_at: at(2),
+        errand: None,
+        reviews: 3,
     };
     let turn = Turn {
         started_at: at(3),
@@ -157,6 +161,7 @@ fn samples() -> Samples {
     samples.record("delivery", delivery);
 
     ledger::add(&mut samples, &assignment.route);
+    errands::add(&mut samples, &assignment);
 
     let welcome = Welcome { protocol: 1, version: "0.1.0".into(), pid: 2, mode: Mode::OnDemand };
     let others = [

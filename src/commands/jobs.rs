@@ -6,6 +6,7 @@ use maestro_protocols::Problem;
 use maestro_protocols::job::Turn;
 use maestro_protocols::operations::{CancelJob, JobDetail, JobSummary, ListJobs, RetryJob, ShowJob};
 
+use super::ledger;
 use crate::cli::JobCommand;
 use crate::console::{Console, age, listing, table, time_until};
 use crate::link::call;
@@ -16,6 +17,7 @@ pub fn perform(home: &Home, command: JobCommand, console: Console) -> Result<(),
         JobCommand::List { state, limit } => {
             console.show(&call(home, &ListJobs { state, limit })?, |jobs| list(jobs))
         }
+        JobCommand::Run(spawn) => ledger::show(ledger::call(home, &spawn)?, console),
         JobCommand::Show { id } => console.show(&call(home, &ShowJob { id })?, describe),
         JobCommand::Cancel { id } => console.show(&call(home, &CancelJob { id })?, changed),
         JobCommand::Retry { id } => console.show(&call(home, &RetryJob { id })?, changed),

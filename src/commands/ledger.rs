@@ -1,9 +1,11 @@
-//! The commands on teams, work and decisions. Their arguments are the operations themselves.
+//! The commands on teams, work, decisions and schedules. Their arguments are the operations themselves.
 
 use std::path::PathBuf;
 
 use clap::Subcommand;
 use maestro_config::{Home, files};
+use maestro_protocols::backlog::{AddAction, ListActions, MoveAction, ShowAction};
+use maestro_protocols::cadence::*;
 use maestro_protocols::operations::{Operation, Shown};
 use maestro_protocols::work::operations::*;
 use maestro_protocols::work::{Evidence, Item};
@@ -17,6 +19,12 @@ const CHANGES_LISTED: usize = 50;
 
 #[derive(Subcommand)]
 pub enum LedgerCommand {
+    /// Manage schedules and reminders
+    #[command(subcommand)]
+    Cadence(CadenceCommand),
+    /// Give the agent action items to do by itself, and track open loops
+    #[command(subcommand)]
+    Backlog(BacklogCommand),
     /// Start, watch or stop a team of Claude seats on a repository
     #[command(subcommand)]
     Team(TeamCommand),
@@ -48,6 +56,29 @@ pub enum LedgerCommand {
     /// List, register or unregister repositories
     #[command(subcommand)]
     Project(ProjectCommand),
+}
+
+#[derive(Subcommand)]
+pub enum CadenceCommand {
+    List(ListCadences),
+    Next(ListSlots),
+    Add(Box<AddCadence>),
+    Remind(AddReminder),
+    Remove(RemoveCadence),
+    Pause(PauseCadence),
+    Resume(ResumeCadence),
+    Enqueue(EnqueueTick),
+    History(ListTicks),
+    Dlq(ListDeadTicks),
+    Retry(RetryTick),
+}
+
+#[derive(Subcommand)]
+pub enum BacklogCommand {
+    Add(AddAction),
+    List(ListActions),
+    Show(ShowAction),
+    Move(MoveAction),
 }
 
 #[derive(Subcommand)]
@@ -153,14 +184,14 @@ pub fn call<O: Operation>(home: &Home, operation: &O) -> Result<O::Output, Probl
     link::connect_or_start(home)?.at(&place::here(None)?).call(operation)
 }
 
-fn show<T: Serialize>(Shown { data, text }: Shown<T>, console: Console) -> Result<(), Problem> {
+pub fn show<T: Serialize>(Shown { data, text }: Shown<T>, console: Console) -> Result<(), Problem> {
     console.show(&data, |_| text)
 }
 
 pub fn perform(home: &Home, command: LedgerCommand, console: Console) -> Result<(), Problem> {
     use {
-        BundleCommand as B, DecisionCommand as D, DispatchCommand as X, HandbackCommand as H,
-        LedgerCommand::*, WorkCommand as W,
+        BacklogCommand as A, BundleCommand as B, CadenceCommand as C, DecisionCommand as D,
+        DispatchCommand as X, HandbackCommand as H, LedgerCommand::*, WorkCommand as W,
     };
 
     let step = |id, step| show(call(home, &MoveBundle { id, step })?, console);
@@ -185,9 +216,13 @@ pub fn perform(home: &Home, command: LedgerCommand, console: Console) -> Result<
         Term(TermCommand::Add(it)), Term(TermCommand::Show(it)), Term(TermCommand::List(it)),
         Bundle(B::Open(it)), Bundle(B::Save(it)), Bundle(B::Show(it)), Bundle(B::List(it)),
         Project(ProjectCommand::Add(it)), Project(ProjectCommand::List(it)), Project(ProjectCommand::Remove(it)),
+        Cadence(C::List(it)), Cadence(C::Next(it)), Cadence(C::Remind(it)), Cadence(C::Remove(it)), Cadence(C::Pause(it)),
+        Cadence(C::Resume(it)), Cadence(C::Enqueue(it)), Cadence(C::History(it)), Cadence(C::Dlq(it)), Cadence(C::Retry(it)),
+        Backlog(A::Add(it)), Backlog(A::List(it)), Backlog(A::Show(it)), Backlog(A::Move(it)),
         Ready(it), Attention(it), Brief(it), Search(it)
         ]
 
+        Cadence(C::Add(add)) => show(call(home, &*add)?, console),
         Team(TeamCommand::Watch(watch)) => follow(home, &watch, console),
         Work(W::Note { note, file }) => show(call(home, &with_file(note, file)?)?, console),
         Work(W::Done(finish)) => show(call(home, &finish).map(warn_if_uncommitted)?, console),

@@ -141,7 +141,7 @@ fn notes(span: &Span) -> String {
             vec![Some(format!("to {to}")), Some(format!("attempt {attempt}"))]
         }
         Step::Restart { actor, .. } => vec![Some(actor.clone())],
-        Step::Wake { seat } => vec![Some(seat.to_string())],
+        Step::Wake { conversation } => vec![Some(conversation.to_string())],
         Step::Tool(_) | Step::Alert => vec![],
     };
     notes.into_iter().flatten().chain(span.failure()).collect::<Vec<_>>().join(", ")

@@ -27,7 +27,9 @@ macro_rules! on_both_engines {
 }
 
 mod alerts;
+mod backlog;
 mod budget;
+mod cadences;
 mod chaos;
 mod commands;
 mod control;
@@ -39,6 +41,7 @@ mod jobs;
 mod reload;
 mod service;
 mod sessions;
+mod spawning;
 mod store;
 mod teams;
 mod telegram;
@@ -61,6 +64,33 @@ fn world() -> World {
 /// A directive that has the model run a shell command.
 fn bash(command: &str) -> String {
     format!("[[tool Bash {}]]", serde_json::json!({ "command": command }))
+}
+
+/// A directive that has the model call one of maestro's own tools.
+fn tool(name: &str, input: serde_json::Value) -> String {
+    format!("[[tool mcp__maestro__{name} {input}]]")
+}
+
+/// Rules for a system prompt, each some words of a message and what to do then.
+fn rules(rules: &[(&str, &[String])]) -> String {
+    rules.iter().map(|(words, steps)| format!("[[on {words}]] {}\n", steps.concat())).collect()
+}
+
+fn say(words: &str) -> String {
+    format!("[[say {words}]]")
+}
+
+/// Gives the agent a charter of rules, which its errands follow too.
+fn charter(world: &World, script: &[(&str, &[String])]) {
+    std::fs::write(world.home.join("CLAUDE.md"), rules(script)).unwrap();
+}
+
+/// The conversation and state of each job, oldest first.
+fn jobs(world: &World) -> Vec<String> {
+    let line = |job: &serde_json::Value| {
+        format!("{} {}", job["conversation"].as_str().unwrap(), job["state"].as_str().unwrap())
+    };
+    world.data(&["job", "list", "-n", "1000"]).as_array().unwrap().iter().rev().map(line).collect()
 }
 
 /// Holds turns in flight, inside a shell command, until the test lets them go.

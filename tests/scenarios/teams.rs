@@ -10,9 +10,7 @@ use std::fs;
 use maestro_fakes::world::World;
 use serde_json::{Value, json};
 
-fn tool(name: &str, input: Value) -> String {
-    format!("[[tool mcp__maestro__{name} {input}]]")
-}
+use crate::tool;
 
 fn take(id: &str) -> String {
     tool("work_take", json!({ "id": id }))
@@ -52,8 +50,7 @@ fn commit(file: &str, content: &str) -> String {
 
 /// Gives the Hub a profile whose rules are each some words of a wake-up, and what to do then.
 fn profile(world: &World, name: &str, front_matter: &str, rules: &[(&str, &[String])]) {
-    let rules: String =
-        rules.iter().map(|(words, steps)| format!("[[on {words}]] {}\n", steps.concat())).collect();
+    let rules = crate::rules(rules);
     fs::create_dir_all(world.home.join("profiles")).unwrap();
     fs::write(world.home.join(format!("profiles/{name}.md")), format!("---\n{front_matter}\n---\n{rules}"))
         .unwrap();

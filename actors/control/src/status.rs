@@ -45,7 +45,11 @@ impl Observer {
         let meter = store.get(METER, &())?.unwrap_or_default();
         Ok(Workload {
             billing: meter.billing,
-            arriving: store.len(INBOUND)? + store.len(SEAT_NEWS)? + store.len(JOB_COMMANDS)?,
+            arriving: store.len(INBOUND)?
+                + store.len(SEAT_NEWS)?
+                + store.len(JOB_COMMANDS)?
+                + store.len(TICK_COMPLETIONS)?
+                + store.len(ACTION_COMPLETIONS)?,
             queued: store.len(QUEUED_JOBS)?,
             running: store.len(RUNNING_JOBS)?,
             max_sessions: settings.governor.max_sessions.get(),

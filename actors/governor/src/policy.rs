@@ -10,7 +10,7 @@ use maestro_protocols::frame::Mode;
 use maestro_protocols::job::Priority;
 use maestro_protocols::operations::Cap;
 use maestro_protocols::work::team::TeamId;
-use maestro_protocols::{Channel, Code, JobId, Problem};
+use maestro_protocols::{Code, JobId, Problem};
 use maestro_runtime::clock::elapsed;
 
 use crate::breaker::Breaker;
@@ -78,8 +78,7 @@ impl Conditions {
         pressure: &mut impl FnMut(&Candidate) -> Option<Shortage>,
     ) -> Result<Verdict, Verdict> {
         let team = candidate.team.as_ref().and_then(|team| self.teams.get_key_value(team));
-        let is_commanded =
-            candidate.channel == Channel::Terminal || team.is_some_and(|(_, purse)| purse.is_commanded);
+        let is_commanded = candidate.is_commanded || team.is_some_and(|(_, purse)| purse.is_commanded);
         if self.is_halted {
             return Err(Verdict::Defer(Deferral {
                 why: Problem::halted(),

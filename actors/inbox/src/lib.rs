@@ -66,6 +66,8 @@ impl Inbox {
                     time_budget: settings.jobs.time_budget,
                     route,
                     asked_at: message.sent_at,
+                    errand: None,
+                    reviews: 0,
                 };
                 batch.append(JOB_COMMANDS, &JobCommand::Submit(assignment));
             }

@@ -1,8 +1,9 @@
 //! Keeps jobs, their indexes and each conversation's latest exchanges in step in the store.
 
-use maestro_protocols::job::{Exchange, Job, JobState};
+use maestro_protocols::job::{Exchange, Job, JobCommand, JobState};
+use maestro_protocols::message::Outbound;
 use maestro_protocols::tables::*;
-use maestro_protocols::{Address, JobId, abridge};
+use maestro_protocols::{Address, Channel, JobId, abridge};
 use maestro_runtime::store::{Batch, Result, Store};
 
 /// How many done and cancelled jobs stay at hand for `maestro job`.
@@ -27,7 +28,32 @@ pub fn save(job: &Job, before: Option<&JobState>, batch: &mut Batch) {
         JobState::Dead(_) => batch.put(DEAD_JOBS, id, &()),
         JobState::Done { .. } | JobState::Cancelled => batch.put(FINISHED_JOBS, id, &()),
     }
+    match (errand_place(job), &job.state) {
+        (Some(place), JobState::Queued { .. }) => batch.put(OPEN_ERRANDS, &place, id),
+        (None, _) | (_, JobState::Running { .. }) => {}
+        (Some(_), _) => batch.append(JOB_COMMANDS, &JobCommand::Conclude(*id)),
+    }
     batch.put(JOBS, id, job);
+}
+
+pub fn errand_place(job: &Job) -> Option<(Option<Address>, Address)> {
+    let parent = job.assignment.errand.as_ref()?.parent();
+    Some((parent.map(|parent| parent.route.to.clone()), job.conversation().clone()))
+}
+
+/// An errand has no chat to say it in: its origin hears how it ended.
+pub fn tell(words: Outbound, batch: &mut Batch) {
+    if words.route.to.channel != Channel::Errand {
+        batch.append(OUTBOUND, &words);
+    }
+}
+
+pub fn forget_conversation(store: &Store, conversation: &Address, batch: &mut Batch) -> Result<()> {
+    batch.delete(CONVERSATIONS, conversation);
+    for (number, _) in store.first_in(EXCHANGES, conversation, usize::MAX)? {
+        batch.delete(EXCHANGES, &(conversation.clone(), number));
+    }
+    Ok(())
 }
 
 /// Changes a job and stores it.

@@ -38,16 +38,17 @@ pub struct Jobs {
     pub outbox: Handle<OutboxRequest>,
     /// The maestro binary.
     pub own_program: PathBuf,
-    /// The operations that sessions may be offered as tools.
+    /// The operations that sessions may be offered as tools. [`Self::supervisor`] fills it.
     pub tools: Arc<Router>,
     pub brief: Brief,
 }
 
 impl Jobs {
     /// Sessions mean nothing without the scheduler that is waiting for them, so the two restart together.
-    pub fn supervisor(self, router: &mut Router) -> Supervisor {
+    pub fn supervisor(mut self, router: &mut Router) -> Supervisor {
         let (pool, handle) = (Supervisor::new("session", Strategy::Pool), Handle::default());
         operations::route(router, &handle, &self.store);
+        self.tools = router.clone().into();
         // It keeps its own time: `jobs.drain`, and then what its sessions need to stop.
         let (sessions, shutdown) = (pool.children(), Shutdown::Patiently);
         let scheduler =

@@ -213,6 +213,8 @@ mod tests {
             time_budget: Duration::from_secs(60),
             route: Route::new("telegram:1".parse().unwrap(), Audience::Direct, Trace::begin()),
             asked_at: NOW,
+            errand: None,
+            reviews: 0,
         };
         let mut job = create(JobId(1), assignment, 0, NOW);
         let session = Session { id: Uuid::new_v4(), epoch: 0, context_tokens: Some(tokens) };

@@ -1,5 +1,8 @@
 //! The operations on jobs. Reads go straight to the store, and changes to the scheduler.
 
+use futures::FutureExt;
+use maestro_protocols::caller::Who;
+use maestro_protocols::errand::{NothingToReport, SpawnSession};
 use maestro_protocols::operations::{JobDetail, JobSummary, ListJobs, ShowJob, Stage};
 use maestro_protocols::tables::{DEAD_JOBS, FINISHED_JOBS, JOBS, QUEUED_JOBS, RUNNING_JOBS};
 use maestro_protocols::{Code, JobId, Problem};
@@ -13,11 +16,20 @@ use crate::scheduler::Request;
 const LISTING_LIMIT: usize = 10_000;
 
 pub fn route(router: &mut Router, scheduler: &Handle<Request>, store: &Store) {
+    let (spawner, silencer) = (scheduler.clone(), scheduler.clone());
     router
         .on(store, list)
         .on(store, show)
         .forward(scheduler, Request::Cancel)
-        .forward(scheduler, Request::Retry);
+        .forward(scheduler, Request::Retry)
+        .on_call(move |request, call| {
+            spawner.call(|reply| Request::Spawn(request, call.caller.into(), reply)).map(|answer| answer?)
+        })
+        .on_call(move |NothingToReport {}, call| {
+            silencer.call(|reply| Request::Silence(call.caller.who.into(), reply)).map(|answer| answer?)
+        })
+        .offer::<SpawnSession>("spawn_session", Who::is_agent)
+        .offer::<NothingToReport>("nothing_to_report", Who::is_errand);
 }
 
 /// The answer to `/jobs`.

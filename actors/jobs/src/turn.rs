@@ -1,5 +1,6 @@
 //! What the scheduler asks of a session, and what comes back.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use maestro_protocols::admission::{Billing, Outage, UsageWindow};
@@ -17,8 +18,10 @@ pub struct Order {
     pub route: Route,
     pub who: Who,
     pub level: Level,
-    /// Set for a seat.
+    /// Set for a seat and for an errand.
     pub profile: Option<Profile>,
+    /// What it may read outside its own folder.
+    pub readable: Vec<PathBuf>,
     pub session: SessionStart,
     /// Our notes, then the person's own words.
     pub texts: Vec<String>,

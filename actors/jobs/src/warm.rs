@@ -61,8 +61,10 @@ impl Warm {
 
     pub fn release(&mut self, conversation: &Address, now: Timestamp) {
         match self.slots.get_mut(conversation) {
-            // Nobody is waiting on a team's seat to answer at once, so it holds no process between turns.
-            Some(_) if conversation.channel == Channel::Team => self.close(conversation),
+            // Nobody is waiting on these to answer at once, so they hold no process between turns.
+            Some(_) if matches!(conversation.channel, Channel::Team | Channel::Errand) => {
+                self.close(conversation)
+            }
             slot => slot.into_iter().for_each(|slot| slot.idle_since = Some(now)),
         }
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use maestro_config::{Config, Gates};
 use maestro_protocols::caller::Caller;
 use maestro_protocols::record::{Key, Record, Table};
-use maestro_protocols::tables::{DOCUMENTS, ENTRIES, ITEMS, PROJECTS, STANDINGS};
+use maestro_protocols::tables::{ACTIONS, DOCUMENTS, ENTRIES, ITEMS, PROJECTS, STANDINGS};
 use maestro_protocols::work::{Document, Entry, EntryKind, Item, Project, ProjectId, Subject, WorkId};
 use maestro_protocols::{Code, Problem};
 use maestro_runtime::store::{Batch, Store};
@@ -56,9 +56,11 @@ impl<'a> Draft<'a> {
         self.batch.put(PROJECTS, &self.project.name, &self.project);
     }
 
-    pub fn finish(mut self) -> Batch {
-        self.keep();
-        self.batch
+    pub fn finish(mut self) -> Result<Batch, Problem> {
+        if self.store.get_after(&self.batch, PROJECTS, &self.project.name)?.as_ref() != Some(&self.project) {
+            self.keep();
+        }
+        Ok(self.batch)
     }
 
     fn key<K>(&self, key: K) -> (ProjectId, K) {
@@ -111,7 +113,12 @@ impl<'a> Draft<'a> {
             self.index(Subject::Work(item.id));
         }
         self.put(ITEMS, item.id, item);
-        if item.team.is_none() {
+        if let Some(action) = &item.action {
+            before
+                .and_then(|before| before.action)
+                .inspect(|before| self.batch.delete(ACTIONS, &before.rank(item.id)));
+            self.batch.put(ACTIONS, &action.rank(item.id), &());
+        } else if item.team.is_none() {
             if let Some(before) = &before {
                 *self.project.tally.of(before.state) -= 1;
                 for is_blocked in [false, true] {

@@ -4,26 +4,24 @@ use std::convert::Infallible;
 
 use anyhow::Result;
 use maestro_config::Config;
-use maestro_protocols::caller::{Caller, Effect, Who};
-use maestro_protocols::frame::Json;
+use maestro_protocols::caller::{Caller, Who};
+use maestro_protocols::frame::Mode;
 use maestro_protocols::operations::{Access, Operation, Shown};
-use maestro_protocols::tables::{EFFECTS, SEAT_NEWS};
+use maestro_protocols::tables::{ACTION_COMPLETIONS, ACTIONS, SEAT_NEWS};
 use maestro_protocols::{Code, Problem};
-use maestro_runtime::Router;
 use maestro_runtime::store::Store;
 use maestro_runtime::supervision::{Actor, ChildSpec, Context, Handle};
+use maestro_runtime::{Router, effects};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::{Draft, Outcome, render, team};
+use crate::{Draft, Outcome, backlog, team};
 
 /// The most that any one argument may hold.
 const TEXT_LIMIT: usize = 256 << 10;
 const LIST_LIMIT: usize = 1000;
-/// Far more than the running jobs can have between them.
-const EFFECTS_KEPT: usize = 8192;
 
 type Transaction = Box<dyn FnOnce(&Ledger) + Send>;
 
@@ -83,18 +81,11 @@ impl Ledger {
             return self.read(caller, |draft| act(draft, request)).await;
         }
         self.write(caller, |draft| {
-            if let Some(earlier) = earlier_outcome(draft.store, &draft.caller)? {
+            if let Some(earlier) = effects::earlier(draft.store, draft.caller.effect)? {
                 return Ok(earlier);
             }
             let shown = act(draft, request)?;
-            if let Some(key) = draft.caller.effect {
-                let (operation, summary) = (O::NAME.into(), render::first_line(&shown.text));
-                draft.batch.put(EFFECTS, &key, &Effect { operation, output: Json::of(&shown), summary });
-                for (old, _) in draft.store.excess(EFFECTS, EFFECTS_KEPT)? {
-                    draft.batch.delete(EFFECTS, &old);
-                }
-            }
-            Ok(shown)
+            effects::record::<O>(draft.store, draft.caller.effect, &shown, &mut draft.batch).map(|()| shown)
         })
         .await
     }
@@ -126,7 +117,7 @@ impl Ledger {
         let mut draft = Draft::new(self, caller)?;
         let outcome = change(&mut draft)?;
         let has_changed_a_team = draft.has_changed_a_team;
-        self.store.write(draft.finish())?;
+        self.store.write(draft.finish()?)?;
         if has_changed_a_team {
             self.team_changes.send_replace(());
         }
@@ -139,12 +130,6 @@ impl Ledger {
     ) -> Result<T, Problem> {
         self.keeper.call(|reply| Box::new(|ledger| drop(reply.send(act(ledger))))).await?
     }
-}
-
-/// What this very call came to in an earlier attempt at its job.
-pub fn earlier_outcome<T: DeserializeOwned>(store: &Store, caller: &Caller) -> Result<Option<T>, Problem> {
-    let effect = caller.effect.map(|key| store.get(EFFECTS, &key)).transpose()?.flatten();
-    effect.map(|effect| effect.output.parse().map_err(Problem::internal)).transpose()
 }
 
 /// For what the runtime does by itself.
@@ -188,6 +173,9 @@ impl Actor for Keeper {
 
     fn begin(&mut self, cx: &mut Context<Self>) -> Result<()> {
         self.0.store.watch(SEAT_NEWS, cx.alarm());
+        self.0.store.watch(ACTION_COMPLETIONS, cx.alarm());
+
+        cx.wake_on(self.0.config.changes());
         Ok(())
     }
 
@@ -199,11 +187,28 @@ impl Actor for Keeper {
             })?;
             cx.alarm().ring();
         }
+        for (position, (id, completion)) in self.0.store.head(ACTION_COMPLETIONS)? {
+            self.0.transact(runtime(), |draft| {
+                draft.batch.delete(ACTION_COMPLETIONS, &position);
+                backlog::complete(draft, id, completion)
+            })?;
+            cx.alarm().ring();
+        }
+        let Ledger { config, store, .. } = &self.0;
+        if config.mode == Mode::Agent
+            && !config.home.is_halted()
+            && !cx.is_stopping()
+            && store.len(ACTIONS)? > 0
+        {
+            self.0.transact(runtime(), backlog::advance)?.into_iter().for_each(|time| cx.wake_by(time));
+        }
         Ok(())
     }
 
-    fn request(&mut self, transaction: Transaction, _: &mut Context<Self>) -> Result<()> {
+    fn request(&mut self, transaction: Transaction, cx: &mut Context<Self>) -> Result<()> {
         transaction(&self.0);
+        // It may have changed the backlog.
+        cx.alarm().ring();
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The ledger of work and decisions, and the teams that work from it.
 
+mod backlog;
 mod draft;
 mod ledger;
 mod overview;
@@ -36,6 +37,7 @@ pub fn specs(
 ) -> (ChildSpec, ChildSpec) {
     let ledger = Ledger::new(config, store);
     projects::route(router, &ledger);
+    backlog::route(router, &ledger);
     solo::route(router, &ledger);
     team::route(router, &ledger);
     ledger.serve(router, overview::show);
@@ -48,7 +50,7 @@ pub fn specs(
         _ => solo::note(draft, note),
     });
     ledger.serve_async(router, move |ledger, caller, query| find(ledger, search.clone(), caller, query));
-    router.offer::<AddWork>("work_add", team::is_seat).offer::<NoteWork>("work_note", team::is_seat);
+    router.offer::<AddWork>("work_add", Who::is_seat).offer::<NoteWork>("work_note", Who::is_seat);
     (Keeper::spec(&ledger), team::Hub::spec(hub, &ledger))
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use maestro_config::{Gates, Repository};
-use maestro_protocols::caller::Place;
+use maestro_protocols::caller::{Place, Who};
 use maestro_protocols::tables::{PROJECTS, RUNNING_TEAMS};
 use maestro_protocols::work::operations::{AddProject, ListProjects, RemoveProject};
 use maestro_protocols::work::{Project, ProjectId};
@@ -11,13 +11,13 @@ use maestro_protocols::{Code, Problem};
 use maestro_runtime::Router;
 
 use crate::draft::invalid_state;
-use crate::{Draft, Ledger, Outcome, render, team};
+use crate::{Draft, Ledger, Outcome, render};
 
 pub fn route(router: &mut Router, ledger: &Ledger) {
     ledger.serve(router, add);
     ledger.serve(router, list);
     ledger.serve(router, remove);
-    router.offer::<ListProjects>("project_list", team::is_hub);
+    router.offer::<ListProjects>("project_list", Who::is_hub);
 }
 
 pub fn new(name: ProjectId, root: Option<PathBuf>) -> Project {

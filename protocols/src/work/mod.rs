@@ -162,6 +162,8 @@ pub struct Item {
     pub updated_at: Timestamp,
     /// Set for a team's work.
     pub team: Option<Terms>,
+    /// Set for the backlog's.
+    pub action: Option<crate::backlog::Action>,
 }
 
 impl Item {
@@ -186,6 +188,7 @@ impl Item {
             created_at: now,
             updated_at: now,
             team: None,
+            action: None,
         }
     }
 
@@ -194,7 +197,7 @@ impl Item {
     }
 }
 
-/// Only a team's work is ever `Returned`, and it is never `Cancelled`: that is an outcome of `Done`.
+/// Only the backlog's and a team's work is ever `Returned`, and it is never `Cancelled`: that is an outcome of `Done`.
 #[derive(
     Clone,
     Copy,

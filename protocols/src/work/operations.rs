@@ -21,7 +21,7 @@ operations! {
     "team.stop":        Write Team StopTeam        => Shown<TeamView>;
     "team.budget":      Write Hub  FundTeam        => Shown<TeamView>;
     "team.watch":       Read  Hub  WatchTeam       => Shown<TeamView>;
-    "work.status":      Read  Team GetOverview     => Shown<Overview>;
+    "work.status":      Read  Staff GetOverview     => Shown<Overview>;
     "work.add":         Write Team AddWork         => Shown<Item>;
     "work.take":        Write Team TakeWork        => Shown<Item>;
     "work.note":        Write Team NoteWork        => Shown<Item>;

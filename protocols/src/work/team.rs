@@ -217,8 +217,8 @@ pub enum Outcome {
     Cancelled,
 }
 
-/// How a seat's sessions are started, and what they may do.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// How a seat's or an errand's sessions are started, and what they may do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub mandate: String,
     pub model: Option<String>,

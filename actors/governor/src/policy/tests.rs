@@ -27,7 +27,7 @@ fn waiting(jobs: &[(Priority, u64)]) -> Vec<Candidate> {
         job: JobId(id),
         priority,
         is_principals: priority == Urgent,
-        channel: Channel::Telegram,
+        is_commanded: false,
         team: None,
         ready_since: NOW - Duration::from_secs(waited),
         last_asked_at: NOW - Duration::from_secs(waited),

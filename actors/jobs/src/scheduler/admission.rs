@@ -10,7 +10,7 @@ use maestro_protocols::message::Alert;
 use maestro_protocols::observation::{Decision, Observation, Step};
 use maestro_protocols::tables::{ALERTS, OUTBOUND, QUEUED_JOBS, RESTORED_AT};
 use maestro_protocols::work::team::TeamId;
-use maestro_protocols::{Address, Channel, Code, JobId, Level, Problem, Trace};
+use maestro_protocols::{Address, Channel, Code, JobId, Problem, Trace};
 use maestro_runtime::store::Batch;
 use maestro_runtime::supervision::Context;
 use maestro_runtime::telemetry;
@@ -75,8 +75,8 @@ impl Scheduler {
             let candidate = Candidate {
                 job: id,
                 priority: job.assignment.priority,
-                is_principals: job.assignment.authority == Level::Principal,
-                channel: conversation.channel,
+                is_principals: job.assignment.is_principals(),
+                is_commanded: job.assignment.is_commanded(),
                 team: TeamId::at(conversation),
                 ready_since: Timestamp::now(),
                 last_asked_at: job.wanted_at,
@@ -171,6 +171,7 @@ impl Scheduler {
         next.explained = true;
         let waiting = match conversation.channel {
             Channel::Terminal => self.jobs.store.last_in(QUEUED_JOBS, conversation, TERMINAL_WAITERS)?,
+            Channel::Errand => Vec::new(),
             _ => vec![(next.candidate.job, ())],
         };
         let mut batch = Batch::default();

@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 use jiff::Timestamp;
 use maestro_protocols::job::{Conversation, Job, JobCommand, JobState};
-use maestro_protocols::message::Route;
+
 use maestro_protocols::operations::{JobSummary, Stage};
-use maestro_protocols::tables::{CONVERSATIONS, JOB_COMMANDS, JOBS, OUTBOUND, QUEUED_JOBS};
+use maestro_protocols::tables::{CONVERSATIONS, JOB_COMMANDS, JOBS, OPEN_ERRANDS, OUTBOUND, QUEUED_JOBS};
 use maestro_protocols::{Address, Code, JobId, Level, Problem};
 use maestro_runtime::store::Batch;
 
@@ -46,7 +46,7 @@ impl Scheduler {
     }
 
     /// Returns the conversation whose next job may have changed.
-    fn carry_out(&mut self, command: JobCommand, batch: &mut Batch) -> Result<Option<Address>> {
+    pub(super) fn carry_out(&mut self, command: JobCommand, batch: &mut Batch) -> Result<Option<Address>> {
         match command {
             JobCommand::Submit(assignment) => {
                 let epoch = self.conversation(&assignment.route.to)?.epoch;
@@ -78,22 +78,31 @@ impl Scheduler {
                 batch.append(OUTBOUND, &answer);
                 Ok(None)
             }
+            JobCommand::Rerun(id) => self.retry_by_hand(id).map(|_| None),
+            JobCommand::Conclude(id) => self.conclude_errand(id, batch),
             JobCommand::Stop(route, level) => {
-                let answer = match self.stop(&route, level, batch)? {
+                // An errand that is waiting for its children has no unfinished job.
+                let latest = self.jobs.store.get(OPEN_ERRANDS, &(None, route.to.clone()))?;
+                if let Some(mut job @ Job { state: JobState::Done { .. }, .. }) =
+                    latest.map(|id| self.jobs.store.get(JOBS, &id)).transpose()?.flatten()
+                {
+                    self.cancel(&mut job, batch);
+                }
+                let answer = match self.stop(&route.to, level, batch)? {
                     0 => "There is nothing of yours to stop.".into(),
                     1 => "Stopped.".into(),
                     count => format!("Stopped, and dropped {count} unanswered messages."),
                 };
-                batch.append(OUTBOUND, &route.say(answer));
+                ledger::tell(route.say(answer), batch);
                 Ok(Some(route.to))
             }
         }
     }
 
-    fn stop(&mut self, route: &Route, level: Level, batch: &mut Batch) -> Result<usize> {
-        let running = self.running.get(&route.to).map(|running| running.job);
+    pub(super) fn stop(&mut self, conversation: &Address, level: Level, batch: &mut Batch) -> Result<usize> {
+        let running = self.running.get(conversation).map(|running| running.job);
         let queued =
-            self.jobs.store.first_in(QUEUED_JOBS, &route.to, usize::MAX)?.into_iter().map(|(id, ())| id);
+            self.jobs.store.first_in(QUEUED_JOBS, conversation, usize::MAX)?.into_iter().map(|(id, ())| id);
         let mut count = 0;
         for id in running.into_iter().chain(queued).collect::<BTreeSet<_>>() {
             let mut job = self.job(id)?;
@@ -102,7 +111,8 @@ impl Scheduler {
                 count += 1;
             }
         }
-        Ok(count)
+        let had_children = level == Level::Principal && self.abandon_children(conversation, batch)?;
+        Ok(count.max(had_children.into()))
     }
 
     fn cancel(&mut self, job: &mut Job, batch: &mut Batch) {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod commands;
+mod errands;
 mod turns;
 
 use std::collections::HashMap;
@@ -11,12 +12,15 @@ use anyhow::{Context as _, Result, ensure};
 use jiff::Timestamp;
 use maestro_config::Snapshot;
 use maestro_protocols::admission::Verdict;
+use maestro_protocols::caller::{Caller, Who};
+use maestro_protocols::errand::{NothingToReport, SpawnSession};
 use maestro_protocols::frame::Mode;
 use maestro_protocols::job::{Job, JobState};
 use maestro_protocols::operations::{CancelJob, RetryJob};
 use maestro_protocols::tables::{JOB_COMMANDS, JOBS, QUEUED_JOBS, RUNNING_JOBS};
 use maestro_protocols::{Address, JobId, Usd};
 use maestro_runtime::Outcome;
+use maestro_runtime::store::Store;
 use maestro_runtime::supervision::{Actor, Children, Context};
 use tokio::sync::oneshot;
 
@@ -28,6 +32,8 @@ use crate::{Jobs, ledger, session};
 pub enum Request {
     Cancel(CancelJob, Outcome<CancelJob>),
     Retry(RetryJob, Outcome<RetryJob>),
+    Spawn(SpawnSession, Box<Caller>, Outcome<SpawnSession>),
+    Silence(Box<Who>, Outcome<NothingToReport>),
 }
 
 pub enum Event {
@@ -168,12 +174,19 @@ impl Actor for Scheduler {
     }
 
     fn request(&mut self, request: Request, cx: &mut Context<Self>) -> Result<()> {
-        let (outcome, reply) = match request {
-            Request::Cancel(CancelJob { id }, reply) => (self.cancel_by_hand(id)?, reply),
-            Request::Retry(RetryJob { id }, reply) => (self.retry_by_hand(id)?, reply),
-        };
-        let synced = self.jobs.store.sync();
-        cx.answer(reply, async { Ok(synced.await.map(|()| outcome)?) });
+        let store = self.jobs.store.clone();
+        match request {
+            Request::Cancel(CancelJob { id }, reply) => {
+                cx.answer(reply, synced(self.cancel_by_hand(id)?, store))
+            }
+            Request::Retry(RetryJob { id }, reply) => {
+                cx.answer(reply, synced(self.retry_by_hand(id)?, store))
+            }
+            Request::Spawn(request, caller, reply) => {
+                cx.answer(reply, synced(self.spawn(request, &caller)?, store))
+            }
+            Request::Silence(who, reply) => cx.answer(reply, synced(self.silence(&who)?, store)),
+        }
         self.proceed(cx)
     }
 
@@ -198,4 +211,8 @@ impl Actor for Scheduler {
     fn is_drained(&self) -> bool {
         self.running.is_empty()
     }
+}
+
+async fn synced<T>(outcome: T, store: Store) -> Result<T> {
+    Ok(store.sync().await.map(|()| outcome)?)
 }

@@ -6,10 +6,8 @@ use maestro_protocols::admission::{GovernorCommand, Health, Settlement};
 use maestro_protocols::caller::Who;
 use maestro_protocols::job::{Job, TurnOutcome};
 use maestro_protocols::observation::{Observation, Step, TurnStep};
-use maestro_protocols::tables::{
-    CONVERSATIONS, EFFECTS, GOVERNOR_COMMANDS, METER, OUTBOUND, PROFILES, TOOL_CALLS,
-};
-use maestro_protocols::{Address, JobId, Level, Usd};
+use maestro_protocols::tables::{CONVERSATIONS, EFFECTS, GOVERNOR_COMMANDS, METER, PROFILES, TOOL_CALLS};
+use maestro_protocols::{Address, JobId, Usd};
 use maestro_runtime::store::Batch;
 use maestro_runtime::supervision::Context;
 use maestro_runtime::telemetry;
@@ -38,7 +36,13 @@ impl Scheduler {
         let _span = span_of(&job).entered();
         let address = job.conversation().clone();
         let (mut conversation, mut batch) = (self.conversation(&address)?, Batch::default());
-        let profile = store.get(PROFILES, &address)?;
+        let snapshot = self.jobs.config.snapshot();
+        let for_errand = job
+            .assignment
+            .errand
+            .as_ref()
+            .map(|errand| prompt::profile(&self.jobs.config.home, &snapshot, errand));
+        let profile = store.get(PROFILES, &address)?.or(for_errand);
         limits.max_context_tokens =
             profile.as_ref().and_then(|it| it.max_context_tokens).unwrap_or(limits.max_context_tokens);
         let session = ledger::update(&mut job, &mut batch, |job| {
@@ -51,14 +55,18 @@ impl Scheduler {
         let (who, mut memory) = (Who::of(&job, &conversation), Memory::default());
         let is_new = conversation.session.is_some_and(|session| session.context_tokens.is_none());
         memory.briefing = (self.jobs.brief)(&self.jobs.config, store, &who, is_new)?;
-        if is_new && !matches!(who, Who::Seat(_)) {
+        if is_new && !who.is_seat() {
             memory.recap = ledger::recall(store, &address, job.epoch)?;
         }
         if job.attempts > 1 {
             memory.effects =
                 store.first_in(EFFECTS, &id, usize::MAX)?.into_iter().map(|(_, effect)| effect).collect();
         }
-        let is_principals = job.assignment.authority == Level::Principal;
+        let is_principals = job.assignment.is_principals();
+        let readable = match job.assignment.errand.as_ref().and_then(|errand| errand.scope.as_ref()) {
+            Some(scope) => scope.folders.clone(),
+            None => who.is_agent().then(|| self.jobs.config.home.session_outputs()).into_iter().collect(),
+        };
         let order = Order {
             job: id,
             attempt: job.attempts,
@@ -66,6 +74,7 @@ impl Scheduler {
             who,
             level: job.assignment.authority,
             profile,
+            readable,
             session,
             time_budget: job.assignment.time_budget,
             allowance: allowance
@@ -134,11 +143,11 @@ impl Scheduler {
         match &news {
             News::Reply(reply) => {
                 ledger::remember(store, &job, reply, &mut batch)?;
-                batch.append(OUTBOUND, &job.assignment.route.say(reply));
+                ledger::tell(job.assignment.route.say(reply), &mut batch);
             }
             News::Failure(problem) => {
                 tracing::error!("{problem}");
-                batch.append(OUTBOUND, &job.assignment.route.explain(problem.clone()));
+                ledger::tell(job.assignment.route.explain(problem.clone()), &mut batch);
             }
             News::Delay(_) | News::None => {}
         }

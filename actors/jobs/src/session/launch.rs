@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use maestro_config::{EngineKind, Tool};
+use maestro_config::{EngineKind, Tool, files};
 use maestro_protocols::caller::Who;
 use maestro_protocols::claude::MCP_SERVER;
 use maestro_protocols::{Channel, Code, Problem};
@@ -72,6 +72,9 @@ pub fn command(jobs: &Jobs, order: &Order) -> Result<Command, Problem> {
     }
     let (mut tools, mut model) = (Tool::NAMES.join(","), &settings.engine.model);
     if let Some(profile) = &order.profile {
+        if order.who.is_errand() {
+            std::fs::create_dir_all(&profile.directory).map_err(files::cannot_write(&profile.directory))?;
+        }
         command.current_dir(&profile.directory).envs(profile.environment.iter().cloned());
         command.args(profile.effort.iter().map(|effort| format!("--effort={effort}")));
         (tools, model) =

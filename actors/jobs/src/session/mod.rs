@@ -179,7 +179,7 @@ impl Session {
             Some(engine) if engine.suits(&turn.order, &self.jobs.config.snapshot()) => turn.has_engine = true,
             Some(unfit) => unfit.process.stop(),
             // This must not pass for an engine that is missing, which would hold up every other job.
-            None if matches!(turn.order.who, Who::Seat(_))
+            None if turn.order.who.is_seat()
                 && !turn.order.profile.as_ref().is_some_and(|it| it.directory.is_dir()) =>
             {
                 turn.dialogue.end(

@@ -14,8 +14,6 @@ use uuid::Uuid;
 use super::shell;
 use crate::turn::Order;
 
-const READING: [Tool; 3] = [Tool::Read, Tool::Glob, Tool::Grep];
-
 /// What a job's requester may have done on their behalf.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Authority {
@@ -31,6 +29,7 @@ pub struct Tools {
     /// How each shell command that is allowed starts. `None` allows all.
     commands: Option<Vec<String>>,
     workspace: PathBuf,
+    readable: Vec<PathBuf>,
     session: Uuid,
 }
 
@@ -39,17 +38,27 @@ impl Tools {
     pub fn new(config: &Config, order: Option<&Order>, session: Uuid) -> Self {
         let authority = match order {
             None | Some(Order { level: Level::External, .. }) => Authority::None,
-            Some(Order { who: Who::Guest, .. }) => Authority::ReadWorkspace,
+            Some(Order { who: Who::Guest | Who::Errand { is_trusted: false, .. }, .. }) => {
+                Authority::ReadWorkspace
+            }
             Some(_) => Authority::Granted,
         };
+        let readable = order.map(|order| order.readable.clone()).unwrap_or_default();
         match order.and_then(|order| order.profile.clone()) {
             Some(Profile { tools, commands, directory, .. }) => {
                 let granted = tools.iter().filter_map(|tool| tool.parse().ok()).collect();
-                Self { authority, granted, commands, workspace: directory, session }
+                Self { authority, granted, commands, workspace: directory, readable, session }
             }
             None => {
                 let granted = config.settings().engine.allowed_tools.clone();
-                Self { authority, granted, commands: None, workspace: config.home.workspace(), session }
+                Self {
+                    authority,
+                    granted,
+                    commands: None,
+                    workspace: config.home.workspace(),
+                    readable,
+                    session,
+                }
             }
         }
     }
@@ -71,7 +80,9 @@ impl Tools {
         let refusal = match self.check(name, &input) {
             _ if name.starts_with(MCP_PREFIX) => None,
             // The CLI asks about reading only when it sees a way out of the workspace.
-            Ok(tool) => READING.contains(&tool).then(|| OUTSIDE.into()),
+            Ok(tool) => (Tool::READING.contains(&tool)
+                && !paths(tool, &input).any(|path| self.is_readable(path)))
+            .then(|| OUTSIDE.into()),
             Err(refusal) => Some(refusal),
         };
         let permission = refusal
@@ -83,7 +94,7 @@ impl Tools {
     fn check(&self, name: &str, input: &ToolInput) -> Result<Tool, String> {
         let tool: Tool =
             name.parse().map_err(|_| format!("maestro denied {name}: it does not know this tool."))?;
-        let needs = if READING.contains(&tool) { Authority::ReadWorkspace } else { Authority::Granted };
+        let needs = if Tool::READING.contains(&tool) { Authority::ReadWorkspace } else { Authority::Granted };
         if self.authority < needs {
             return Err(format!(
                 "maestro denied {tool}: it is only for the principal, in private, and not once others' words are in the conversation (/new starts a clean one)."
@@ -100,25 +111,38 @@ impl Tools {
                 format!("maestro denied this command: {why}. Find a way with the approved commands, or write a blocked note.")
             })?;
         }
-        let names_a_path =
-            |field: &str| matches!(field, "file_path" | "path") || (tool, field) == (Tool::Glob, "pattern");
-        let mut paths =
-            input.iter().filter(|(field, _)| names_a_path(field)).filter_map(|(_, value)| value.as_str());
-        if paths.all(|path| self.is_within_reach(path)) { Ok(tool) } else { Err(OUTSIDE.into()) }
+        let is_allowed =
+            |path| self.is_within_reach(path) || Tool::READING.contains(&tool) && self.is_readable(path);
+        if paths(tool, input).all(is_allowed) { Ok(tool) } else { Err(OUTSIDE.into()) }
     }
 
-    fn is_within_reach(&self, path: &str) -> bool {
+    fn is_readable(&self, path: &str) -> bool {
+        let mut folders = self.readable.iter().filter_map(|folder| resolve(folder));
+        self.locate(path).is_some_and(|real| folders.any(|folder| real.starts_with(folder)))
+    }
+
+    fn locate(&self, path: &str) -> Option<PathBuf> {
         // The CLI trims paths and expands `~`, and either could take it somewhere else than we looked.
         let is_literal = path == path.trim() && !path.starts_with('~');
         // A worktree's `.git` says which repository its commands change.
         let is_literal = is_literal
             && (self.commands.is_none() || !path.split('/').any(|part| part.eq_ignore_ascii_case(".git")));
-        let Some(real) = resolve(&self.workspace.join(path)).filter(|_| is_literal) else { return false };
+        resolve(&self.workspace.join(path)).filter(|_| is_literal)
+    }
+
+    fn is_within_reach(&self, path: &str) -> bool {
+        let Some(real) = self.locate(path) else { return false };
         // The CLI keeps a session's oversized tool results in a folder named after it, and reads them back.
         let own_results = [self.session.to_string(), "tool-results".into()].iter().collect::<PathBuf>();
         resolve(&self.workspace).is_some_and(|workspace| real.starts_with(workspace))
             || real.is_file() && real.parent().is_some_and(|folder| folder.ends_with(own_results))
     }
+}
+
+fn paths(tool: Tool, input: &ToolInput) -> impl Iterator<Item = &str> {
+    let names_a_path =
+        move |field: &str| matches!(field, "file_path" | "path") || (tool, field) == (Tool::Glob, "pattern");
+    input.iter().filter(move |(field, _)| names_a_path(field)).filter_map(|(_, value)| value.as_str())
 }
 
 const OUTSIDE: &str = "maestro denied this: file tools work only inside the workspace.";
@@ -162,6 +186,7 @@ mod tests {
             granted: vec![Tool::Write],
             commands: None,
             workspace: workspace.clone(),
+            readable: Vec::new(),
             session: Uuid::new_v4(),
         };
 
@@ -194,6 +219,7 @@ mod tests {
                 granted: vec![Tool::Bash],
                 commands: None,
                 workspace: std::env::temp_dir(),
+                readable: Vec::new(),
                 session: Uuid::new_v4(),
             };
             ["Read", "Bash", "Write", "Task"]

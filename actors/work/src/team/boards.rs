@@ -70,7 +70,11 @@ impl Draft<'_> {
         let answers = Some(Receipt { key: board.team.seats[role].turn_key(), at: self.now });
         let route =
             Route { answers, ..Route::new(board.team.id.address(role), Audience::Direct, Trace::begin()) };
-        telemetry::record(Observation::since(self.now, route.trace, Step::Wake { seat: route.to.clone() }));
+        telemetry::record(Observation::since(
+            self.now,
+            route.trace,
+            Step::Wake { conversation: route.to.clone() },
+        ));
         let assignment = Assignment {
             prompt: prompts::wake_up(mail),
             enclosures: Default::default(),
@@ -80,6 +84,8 @@ impl Draft<'_> {
             time_budget: self.config.settings().teams.turn_time,
             route,
             asked_at: self.now,
+            errand: None,
+            reviews: 0,
         };
         self.batch.append(JOB_COMMANDS, &JobCommand::Submit(assignment));
     }

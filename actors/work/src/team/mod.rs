@@ -20,7 +20,7 @@ use maestro_protocols::work::records::{Decision, Scope};
 use maestro_protocols::work::team::{Outcome as Verdict, Phase, Role, SeatId, SeatNews, TeamId};
 use maestro_protocols::work::{Flag, Item, ProjectId, WorkId, WorkRef};
 use maestro_protocols::{Code, Problem};
-use maestro_runtime::{Progress, Router};
+use maestro_runtime::{Progress, Router, effects};
 
 pub use self::hub::Hub;
 pub use self::prompts::brief;
@@ -29,7 +29,7 @@ pub use self::rules::{Board, waits_for_hub};
 pub use self::seating::add;
 pub use self::view::view;
 use self::workshop::Workshop;
-use crate::{Draft, Ledger, Outcome, ledger, render};
+use crate::{Draft, Ledger, Outcome, render};
 
 /// How long the Hub waits to see a team closed. Closing goes on regardless.
 const TIME_TO_CLOSE: Duration = Duration::from_secs(30);
@@ -47,24 +47,16 @@ pub fn route(router: &mut Router, ledger: &Ledger) {
         .on_call(move |WatchTeam { team }, call| {
             follow(watched.clone(), call.caller, team, Some(call.progress))
         })
-        .offer::<StartTeam>("team_start", is_hub)
-        .offer::<FundTeam>("team_budget", is_hub)
+        .offer::<StartTeam>("team_start", Who::is_hub)
+        .offer::<FundTeam>("team_budget", Who::is_hub)
         .offer::<StopTeam>("team_stop", |who| {
-            is_hub(who) || matches!(who, Who::Seat(SeatId { role: Role::Supervisor, .. }))
+            who.is_hub() || matches!(who, Who::Seat(SeatId { role: Role::Supervisor, .. }))
         })
-        .offer::<GetOverview>("status", |who| is_hub(who) || is_seat(who))
-        .offer::<TakeWork>("work_take", is_seat)
-        .offer::<ReturnWork>("work_return", is_seat)
-        .offer::<AcceptWork>("work_accept", is_seat)
-        .offer::<Decide>("decide", |who| is_hub(who) || is_seat(who));
-}
-
-pub fn is_hub(who: &Who) -> bool {
-    matches!(who, Who::Owner | Who::Principal(_))
-}
-
-pub fn is_seat(who: &Who) -> bool {
-    matches!(who, Who::Seat(_))
+        .offer::<GetOverview>("status", |who| who.is_agent() || who.is_seat())
+        .offer::<TakeWork>("work_take", Who::is_seat)
+        .offer::<ReturnWork>("work_return", Who::is_seat)
+        .offer::<AcceptWork>("work_accept", Who::is_seat)
+        .offer::<Decide>("decide", |who| who.is_hub() || who.is_seat());
 }
 
 /// A team is named with or without its generation.
@@ -144,7 +136,7 @@ where
 {
     let project = ledger.read(caller.clone(), |draft| Ok(draft.my_board(None)?.1.team.id.project)).await?;
     let workshop = Workshop::enter(&ledger.config, &project, Code::Busy).await?;
-    if let Some(earlier) = ledger::earlier_outcome(&ledger.store, &caller)? {
+    if let Some(earlier) = effects::earlier(&ledger.store, caller.effect)? {
         return Ok(earlier);
     }
     let (board, request) =
@@ -304,7 +296,7 @@ async fn stop(ledger: Ledger, caller: Caller, request: StopTeam) -> Outcome<Team
     });
     let stopping = stopping.await?;
     drop(workshop);
-    if is_seat(&caller.who) {
+    if caller.who.is_seat() {
         return Ok(stopping);
     }
     let closed = follow_team(ledger, caller, stopping.data.id.clone(), None);

@@ -63,8 +63,9 @@ pub fn profile(home: &Home, team: &Team, pack: &Pack, role: &Role, file: Profile
     commands.extend(may_write.then(|| format!("git switch maestro/{}/*", team.id)));
     commands.extend(team.test_command.iter().chain(&file.allowed_commands).cloned());
     let commands = (file.permission != Permission::BypassPermissions).then_some(commands);
-    let tools = [Tool::Read, Tool::Glob, Tool::Grep, Tool::Bash]
+    let tools = Tool::READING
         .into_iter()
+        .chain([Tool::Bash])
         .chain([Tool::Write, Tool::Edit].into_iter().filter(|_| may_write));
     let facts = [
         ("seat", Some(format!("{role}, which reports to the {}", role.above()))),

@@ -10,12 +10,13 @@ use maestro_protocols::work::operations::{AddWork, StartTeam, TeamView};
 use maestro_protocols::work::team::{Phase, Role, Team, TeamId};
 use maestro_protocols::work::{Item, ProjectId};
 use maestro_protocols::{Code, Problem, Trace, Usd, slug};
+use maestro_runtime::effects;
 
 use super::rules::{Action, Board};
 use super::workshop::Workshop;
 use super::{prompts, view, with_git};
 use crate::draft::invalid_state;
-use crate::{Draft, Ledger, Outcome, ledger, projects};
+use crate::{Draft, Ledger, Outcome, projects};
 
 pub fn check_budget(budget: Usd) -> Result<Usd, Problem> {
     budget
@@ -29,7 +30,7 @@ pub async fn start(ledger: Ledger, caller: Caller, request: StartTeam) -> Outcom
     let named = request.project.clone();
     let (project, checkout) = ledger.write(caller.clone(), move |draft| find(draft, &named)).await?;
     let workshop = Workshop::enter(&ledger.config, &project, Code::TeamStartPending).await?;
-    if let Some(earlier) = ledger::earlier_outcome(&ledger.store, &caller)? {
+    if let Some(earlier) = effects::earlier(&ledger.store, caller.effect)? {
         return Ok(earlier);
     }
     let (name, asked) = (project.clone(), request.clone());
