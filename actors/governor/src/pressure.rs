@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use maestro_config::Settings;
 use maestro_protocols::admission::Candidate;
-use nix::sys::resource::{Resource, getrlimit};
+use rustix::process::{Resource, getrlimit};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// What a new process will soon hold, and a reading taken now does not show.
@@ -78,7 +78,7 @@ fn read() -> Option<Reading> {
     // A cgroup's own "free" figure counts page cache as used.
     let cgroup = system.process(Pid::from_u32(std::process::id())).and_then(|us| us.cgroup_limits());
     let in_cgroup = cgroup.map_or(u64::MAX, |cgroup| cgroup.total_memory.saturating_sub(cgroup.rss));
-    let task_limit = getrlimit(Resource::RLIMIT_NPROC).map_or(u64::MAX, |(soft, _)| soft);
+    let task_limit = getrlimit(Resource::Nproc).current.unwrap_or(u64::MAX);
     let free_tasks = task_limit
         .saturating_sub(system.processes().len() as u64)
         .min(free_tasks_in_cgroup().unwrap_or(u64::MAX));
