@@ -62,11 +62,7 @@ fn a_seats_own_shell_has_the_seats_authority_and_no_more(mut world: World) {
     ];
     for (name, own) in forbidden {
         // Neither dropping its markers nor borrowing another's makes it someone else.
-        let disguises = [
-            "".into(),
-            "env -i".into(),
-            format!("env MAESTRO_SESSION=team:shop.1#{}", if name == "lead" { "supervisor" } else { "lead" }),
-        ];
+        let disguises = ["", "env -i", "env MAESTRO_SESSION=terminal:main"];
         let tries = to_all
             .iter()
             .chain(own)

@@ -63,7 +63,8 @@ impl ModelRequest {
             system: &self.system,
             script,
             earlier,
-            replies: since_script.clone().filter(|message| message.role == Role::Assistant).count(),
+            // A resumed session also holds a reply that the CLI has made up.
+            replies: since_script.clone().map(|message| message.tool_results.len()).sum(),
             tool_result: since_script
                 .flat_map(|message| message.tool_results.last())
                 .next()
