@@ -45,7 +45,7 @@ pub fn message(job: &Job, session: Uuid, memory: &Memory, zone: &TimeZone, now: 
         && job.turns.last().is_some_and(|turn| turn.outcome == TurnOutcome::Unavailable)
     {
         return vec![
-            "<system-reminder>The API was unavailable. Answer the last message now.</system-reminder>".into(),
+            "<system-reminder>The API was unavailable; no person interrupted you. Answer the last message now.</system-reminder>".into(),
         ];
     }
     let (assignment, enclosures) = (&job.assignment, &job.assignment.enclosures);

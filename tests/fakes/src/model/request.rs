@@ -76,7 +76,9 @@ impl ModelRequest {
 impl ModelMessage {
     fn user_texts(&self) -> impl Iterator<Item = String> {
         let written = self.texts.iter().filter(|_| self.role == Role::User);
-        written.map(|text| without_reminders(text)).filter(|text| !text.is_empty())
+        written
+            .map(|text| without_reminders(text))
+            .filter(|text| !text.is_empty() && text != "[Request interrupted by user]")
     }
 }
 
