@@ -129,7 +129,10 @@ pub fn resolve(
             _ => return Err("`overlap` is skip, queue or allow".into()),
         },
         model: spec.model,
-        time_budget: spec.time_budget.as_deref().map(times::duration).transpose()?,
+        time_budget: match spec.time_budget.as_deref().map(times::duration).transpose()? {
+            Some(Duration::ZERO) => return Err("`time_budget` leaves no time to run".into()),
+            time => time,
+        },
         deliver_to: spec.deliver_to.map(|address| destination(&address, settings)).transpose()?,
     })
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use jiff::{Timestamp, ZonedDateTime};
-use maestro_protocols::cadence::Cadence;
+use maestro_protocols::cadence::{Cadence, Policy, When};
 
 use crate::{Home, Settings, files};
 
@@ -48,6 +48,10 @@ pub fn prompt(
     };
     if template.trim().is_empty() || template.len() > PROMPT_BYTES {
         return Err(format!("it needs a prompt of up to 256 KiB, as `prompt` or in {}", path.display()));
+    }
+    // A reminder is a person's own words.
+    if let (When::Once(_), Policy::Inline(_)) = (&cadence.when, &cadence.policy) {
+        return Ok(template);
     }
     let (mut text, mut rest) = (String::new(), template.trim());
     while let Some((before, (inner, after))) =

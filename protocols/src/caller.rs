@@ -28,13 +28,22 @@ pub enum Who {
     /// A session that is answering the principal in private, and holds nobody else's words.
     Principal(Route),
     Seat(SeatId),
-    /// It is trusted unless it has been given other people's words.
+
     Errand {
         conversation: Address,
-        is_trusted: bool,
+        reach: Reach,
     },
     /// Any other session.
     Guest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// It has been given other people's words.
+    Tainted,
+    /// A spawned session, which has only what its contract names.
+    Scoped,
+    Whole,
 }
 
 impl Who {
@@ -43,8 +52,13 @@ impl Who {
             job.assignment.is_from_principal_in_private() && conversation.tainted_epoch != Some(job.epoch);
         match SeatId::at(job.conversation()) {
             Some(seat) => Self::Seat(seat),
-            None if job.assignment.errand.is_some() => {
-                Self::Errand { conversation: job.conversation().clone(), is_trusted }
+            None if let Some(errand) = &job.assignment.errand => {
+                let reach = match (is_trusted, &errand.scope) {
+                    (false, _) => Reach::Tainted,
+                    (true, Some(_)) => Reach::Scoped,
+                    (true, None) => Reach::Whole,
+                };
+                Self::Errand { conversation: job.conversation().clone(), reach }
             }
             None if is_trusted => Self::Principal(job.assignment.route.clone()),
             None => Self::Guest,
@@ -56,7 +70,11 @@ impl Who {
     }
 
     pub fn is_agent(&self) -> bool {
-        self.is_hub() || matches!(self, Self::Errand { is_trusted: true, .. })
+        self.is_hub() || matches!(self, Self::Errand { reach: Reach::Whole, .. })
+    }
+
+    pub fn may_spawn(&self) -> bool {
+        self.is_agent() || matches!(self, Self::Errand { reach: Reach::Scoped, .. })
     }
 
     pub fn is_seat(&self) -> bool {
@@ -73,6 +91,7 @@ impl Who {
             OpenTo::Team => self.is_hub() || self.is_seat(),
             OpenTo::Agent => self.is_agent(),
             OpenTo::Staff => self.is_agent() || self.is_seat(),
+            OpenTo::Parent => self.may_spawn(),
             OpenTo::Errand => self.is_errand(),
         };
         match self {
@@ -105,10 +124,12 @@ pub enum OpenTo {
     Hub,
     /// The Hub and every seat.
     Team,
-    /// The Hub and trusted errands.
+    /// The Hub, and errands whose reach is whole.
     Agent,
     /// Those, and every seat.
     Staff,
+    /// Whoever may spawn a session.
+    Parent,
     Errand,
 }
 

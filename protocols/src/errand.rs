@@ -9,14 +9,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cadence::TickId;
-use crate::job::{Assignment, Priority};
+use crate::job::{Assignment, JobCommand, Priority};
 use crate::message::{Audience, Route};
 use crate::operations::{JobSummary, Shown, operations};
 use crate::work::WorkId;
 use crate::{Address, Channel, JobId, Level, Problem, Trace};
 
 operations! {
-    "job.run":     Write Agent  SpawnSession    => Shown<JobSummary>;
+    "job.run":     Write Parent SpawnSession    => Shown<JobSummary>;
     "job.silence": Write Errand NothingToReport => Shown<()>;
 }
 
@@ -53,7 +53,16 @@ impl Errand {
         Self { origin, model: None, scope: None, is_silent: false }
     }
 
-    /// Its first job, in a conversation of its own, such as `errand:session#12`.
+    /// Such as `errand:session#12`.
+    pub fn address(kind: &str, number: u64) -> Address {
+        Address { channel: Channel::Errand, chat: kind.into(), topic: Some(number.to_string()) }
+    }
+
+    pub fn stop(conversation: Address) -> JobCommand {
+        JobCommand::Stop(Route::new(conversation, Audience::Direct, Trace::begin()), Level::Principal)
+    }
+
+    /// Its first job, in a conversation of its own.
     pub fn assign(
         self,
         kind: &str,
@@ -62,7 +71,7 @@ impl Errand {
         time_budget: Duration,
         trace: Trace,
     ) -> Assignment {
-        let to = Address { channel: Channel::Errand, chat: kind.into(), topic: Some(number.to_string()) };
+        let to = Self::address(kind, number);
         Assignment {
             prompt,
             enclosures: Default::default(),

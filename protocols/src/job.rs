@@ -51,6 +51,10 @@ impl Assignment {
         self.authority == Level::Principal && self.errand.is_none()
     }
 
+    pub fn is_spawned(&self) -> bool {
+        self.errand.as_ref().is_some_and(|errand| errand.scope.is_some())
+    }
+
     /// Itself, the job that spawned it, and so on.
     pub fn lineage(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |assignment| assignment.errand.as_ref()?.parent())

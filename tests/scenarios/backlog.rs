@@ -73,10 +73,10 @@ fn a_run_cannot_feed_the_backlog_and_a_failed_one_waits_for_the_owner() {
     charter(&world, &[("breed", &[more, say("bred")]), ("fail", &["[[crash]]".into()])]);
     alerting(&mut world).set("jobs.max_attempts", 1).start().text(&["backlog", "add", "breed"]);
     await_alert(&world, "Action item w1 is resolved");
-    until_at(&world, "w2", "waiting");
+    await_alert(&world, "Proposed, and runs if you move it to open: w2 waiting");
     world.text(&["backlog", "add", "fail"]);
     await_alert(&world, "maestro backlog move w3 open");
-    assert_eq!(jobs(&world).len(), 2);
+    assert_eq!((jobs(&world).len(), world.refusal(&["job", "retry", "2"]).1), (2, "WRONG_STATE".into()));
 }
 
 #[test]

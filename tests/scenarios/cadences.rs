@@ -125,11 +125,11 @@ fn the_principal_makes_and_cancels_schedules_in_chat(mut world: World) {
     assert!(sent_to(&world, 1)[2].starts_with("News of 2"));
     assert!(world.reply_to(1, &tool("schedule_remove", json!({ "name": "news" }))).contains("Removed news"));
 
-    let remind = tool("create_reminder", json!({ "at": "1s", "text": "tea" }));
+    let remind = tool("create_reminder", json!({ "at": "1s", "text": "{{tea}}" }));
     world.reply_to(maestro_fakes::world::TEAMMATE, &remind);
     world.telegram.say(2, &remind);
     world.telegram.wait_until(|telegram| {
-        telegram.sent.iter().any(|sent| (sent.chat_id, &*sent.text) == (2, "Reminder: tea"))
+        telegram.sent.iter().any(|sent| (sent.chat_id, &*sent.text) == (2, "Reminder: {{tea}}"))
     });
     assert_eq!(
         world.data(&["cadence", "list"]).as_array().unwrap().len(),
@@ -223,4 +223,34 @@ fn a_shipped_cadence_is_off_until_it_is_added_and_then_has_a_file_to_edit() {
     fs::write(prompt, "\u{feff}{{Agent.Name}} of {{ company.name }}\r\n").unwrap();
     run(&world, "quarterly-board-pack", &["processed"]);
     await_alert(&world, "Maestro of Acme");
+}
+
+#[test]
+fn a_removed_cadence_stops_its_run_and_a_dismissed_job_takes_its_dead_letter() {
+    let mut world = world();
+    alerting(Gate::install(&mut world)).set("jobs.max_attempts", 1).start();
+    add(&world, "private", &["--deliver-to", "telegram:1", "--prompt", &Gate::message("secret")]);
+    run(&world, "private", &["escalated"]);
+    Gate::await_arrival(&world, "secret");
+    world.text(&["cadence", "remove", "private"]);
+    world.until_quiet();
+    assert!(jobs(&world)[0].ends_with("cancelled") && world.telegram.sent().is_empty());
+
+    add(&world, "frail", &["--prompt", "[[crash]]"]);
+    run(&world, "frail", &["dead_lettered"]);
+    world.text(&["job", "cancel", "2"]);
+    until_ticks_are(&world, "frail", &["skipped"]);
+    assert_eq!(world.data(&["cadence", "dlq"]), json!([]));
+}
+
+#[test]
+fn activity_is_what_people_have_asked_since_the_last_run() {
+    let mut world = world();
+    world.start().reply_to(1, "hello");
+    add(&world, "wrap", &["--check", "activity", "--prompt", "x"]);
+    (1..=2).for_each(|count| run(&world, "wrap", &["processed"; 2][..count]));
+    assert_eq!(
+        ticks(&world, "wrap").iter().map(|tick| &tick["detail"]).collect::<Vec<_>>(),
+        ["reported", "no work"]
+    );
 }

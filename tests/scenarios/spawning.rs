@@ -153,3 +153,28 @@ fn a_session_that_runs_out_of_time_is_reported_to_its_chat() {
     world.start().reply_to(1, "please");
     assert_eq!(world.telegram.wait_sent_at(1).text, "It ran out");
 }
+
+#[test]
+fn one_request_has_sixteen_sessions_however_they_breed() {
+    let mut world = world();
+    let breed = ["breed 1", "breed 2", "breed 3", "breed 4"].map(spawn);
+    charter(&world, &[("Its task was", &[]), ("breed", &breed), ("Check this report", &breed)]);
+    world.start().reply_to(1, "breed");
+    world.until_quiet();
+    assert_eq!(world.home.join("outputs/sessions").read_dir().unwrap().count(), 16);
+}
+
+#[test]
+fn a_session_cannot_see_the_backlog_and_is_cancelled_while_it_waits_for_its_child() {
+    let mut world = world();
+    let outer = [tool("action_item_move", json!({ "id": "w1", "stage": "closed" })), spawn("slow")];
+    charter(&world, &[("outer", &outer), ("slow", &["[[sleep 600]]".into()])]);
+    alerting(&mut world).start().text(&["backlog", "add", "secret", "--waiting-on", "Legal"]);
+    world.text(&["job", "run", "outer"]);
+    world.until("it waits", |world| jobs(world) == ["errand:session#1 done", "errand:session#2 running"]);
+    world.text(&["job", "cancel", "1"]);
+    await_alert(&world, "session 1 did not finish");
+    assert!(
+        jobs(&world)[1].ends_with("cancelled") && world.text(&["backlog", "list"]).starts_with("w1 waiting")
+    );
+}

@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use maestro_config::Config;
 use maestro_protocols::backlog::Stage;
 use maestro_protocols::cadence::Check;
-use maestro_protocols::caller::SESSION_HOME_MARKER;
+use maestro_protocols::caller::{SESSION_HOME_MARKER, Who};
+use maestro_protocols::job::{Job, JobState};
 use maestro_protocols::message::Quote;
-use maestro_protocols::tables::{ACTIONS, ITEMS, JOBS};
+use maestro_protocols::tables::{ACTIONS, CONVERSATIONS, ITEMS, JOBS};
 use maestro_protocols::work::ProjectId;
 use maestro_protocols::{Channel, abridge};
 use maestro_runtime::store::{Result, Store};
@@ -21,6 +22,8 @@ use tokio::process::Command;
 const TIME_LIMIT: Duration = Duration::from_mins(1);
 const OUTPUT_BYTES: u64 = 16 << 10;
 const LISTED: usize = 100;
+/// About as many as the scheduler keeps.
+const JOBS_SEEN: usize = 2000;
 
 /// What there is to do, if anything, or why the check failed.
 pub type Finding = Result<Option<Quote>, String>;
@@ -41,18 +44,27 @@ pub fn look(
 ) -> Result<Option<Quote>> {
     let mut lines = Vec::new();
     if *check == Check::Activity {
-        // Other people's words stay out, so that the run keeps its authority.
-        let is_new = |at| at > last_run.unwrap_or(now - Duration::from_hours(24));
-        for (_, job) in store.last(JOBS, LISTED)?.into_iter().rev().filter(|(_, job)| is_new(job.created_at))
+        let since = last_run.unwrap_or(now - Duration::from_hours(24));
+        let is_asked = |job: &Job| {
+            job.created_at > since
+                && job.assignment.reviews == 0
+                && !matches!(job.conversation().channel, Channel::Errand | Channel::Team)
+        };
+        for job in store.last(JOBS, JOBS_SEEN)?.into_iter().map(|(_, job)| job).filter(is_asked).take(LISTED)
         {
-            let is_clean = job.assignment.is_from_principal_in_private()
-                && !job.assignment.enclosures.has_foreign_text();
-            let words = if is_clean { abridge(&job.assignment.prompt, 300) } else { "(not shown)".into() };
-            let is_asked = !matches!(job.conversation().channel, Channel::Errand | Channel::Team)
-                && job.assignment.reviews == 0;
-            lines.extend(
-                is_asked.then(|| format!("job {}, from {}: {words}", job.id, job.assignment.authority)),
-            );
+            // Other people's words stay out, so that the run keeps its authority.
+            let is_clean = !job.assignment.enclosures.has_foreign_text()
+                && Who::of(&job, &store.get(CONVERSATIONS, job.conversation())?.unwrap_or_default()).is_hub();
+            let words = match &job.state {
+                _ if !is_clean => "(not shown)".into(),
+                JobState::Done { reply } => format!(
+                    "{}\n  you answered: {}",
+                    abridge(&job.assignment.prompt, 300),
+                    abridge(reply, 300)
+                ),
+                _ => abridge(&job.assignment.prompt, 300),
+            };
+            lines.insert(0, format!("job {}, from {}: {words}", job.id, job.assignment.authority));
         }
     } else {
         for stage in [Stage::Open, Stage::InProgress, Stage::Waiting] {

@@ -12,7 +12,7 @@ use maestro_protocols::frame::Mode;
 use maestro_protocols::job::JobCommand;
 use maestro_protocols::message::Route;
 use maestro_protocols::operations::{Access, Operation, Shown};
-use maestro_protocols::tables::{ADDED_CADENCES, DEAD_TICKS, JOB_COMMANDS, TICKS};
+use maestro_protocols::tables::{ADDED_CADENCES, DEAD_TICKS, JOB_COMMANDS, JOBS, TICKS};
 use maestro_protocols::{Code, Problem, abridge};
 use maestro_runtime::store::Store;
 use maestro_runtime::supervision::Handle;
@@ -253,10 +253,13 @@ fn remind(agenda: &mut Agenda, AddReminder { at, text }: AddReminder, who: &Who)
     if text.trim().is_empty() {
         return Err(Problem::new(Code::MissingArgument, "The reminder is blank", "Say what it is about"));
     }
-    let name = (1..)
-        .map(|number| format!("reminder-{number}"))
-        .find(|name| !agenda.entries.contains_key(name))
-        .unwrap_or_default();
+    let earlier = agenda.store.groups(TICKS)?;
+    let numbers = agenda
+        .entries
+        .keys()
+        .chain(&earlier)
+        .filter_map(|name| name.strip_prefix("reminder-")?.parse::<u32>().ok());
+    let name = format!("reminder-{}", u64::from(numbers.max().unwrap_or(0)) + 1);
     let cadence = CadenceSpec {
         at: Some(at),
         policy: Some("inline".into()),
@@ -280,6 +283,7 @@ fn remove(agenda: &mut Agenda, RemoveCadence { name }: RemoveCadence, _: &Who) -
         ));
     }
     let name = name.clone();
+    agenda.abandon(&name).map_err(Problem::internal)?;
     agenda.forget(&name);
     Ok(Shown { data: (), text: format!("Removed {name}.") })
 }
@@ -385,9 +389,10 @@ fn retry(agenda: &mut Agenda, RetryTick { name, slot }: RetryTick, _: &Who) -> O
             )
         })?;
     agenda.batch.delete(DEAD_TICKS, &failed.id());
-    failed.job.into_iter().for_each(|job| agenda.batch.append(JOB_COMMANDS, &JobCommand::Rerun(job)));
-    let state = if failed.job.is_some() { TickState::Escalated } else { TickState::Received };
-    let tick = Tick { state, detail: None, claims: 0, ..failed };
+    let job = failed.job.map(|job| agenda.store.get(JOBS, &job)).transpose()?.flatten().map(|job| job.id);
+    job.into_iter().for_each(|job| agenda.batch.append(JOB_COMMANDS, &JobCommand::Rerun(job)));
+    let state = if job.is_some() { TickState::Escalated } else { TickState::Received };
+    let tick = Tick { state, detail: None, claims: 0, job, ..failed };
     agenda.save(tick.clone());
     Ok(Shown { text: agenda.describe(&tick) + agenda.caveat(), data: tick })
 }

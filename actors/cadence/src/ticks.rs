@@ -27,7 +27,21 @@ const FAILURES_TO_TELL: u32 = 3;
 const LONG_WAIT: Duration = Duration::from_hours(12);
 const REMINDERS_KEPT: Duration = Duration::from_hours(7 * 24);
 
+fn errand_kind(name: &str) -> String {
+    format!("cadence/{name}")
+}
+
 impl Agenda {
+    /// Stops a cadence's runs, and dismisses its dead letters.
+    pub fn abandon(&mut self, name: &String) -> Result<()> {
+        let runs: Vec<_> =
+            self.open_of(name).map(|tick| Errand::address(&errand_kind(name), tick.id().1)).collect();
+        runs.into_iter().for_each(|run| self.batch.append(JOB_COMMANDS, &Errand::stop(run)));
+        for (slot, ()) in self.store.first_in(DEAD_TICKS, name, usize::MAX)? {
+            self.batch.delete(DEAD_TICKS, &(name.clone(), slot));
+        }
+        Ok(())
+    }
     /// Stores a new tick, which is skipped if too many of its cadence's are open.
     pub fn admit(&mut self, tick: Tick) -> Tick {
         let room = match self.entries[&tick.cadence].cadence.overlap {
@@ -129,7 +143,7 @@ impl Agenda {
                 Errand { model: entry.cadence.model.clone(), ..Errand::new(Origin::Tick(tick.id())) };
             let time_budget = entry.cadence.time_budget.unwrap_or(settings.jobs.time_budget);
             let mut assignment =
-                errand.assign(&format!("cadence/{name}"), tick.id().1, prompt, time_budget, tick.trace);
+                errand.assign(&errand_kind(&name), tick.id().1, prompt, time_budget, tick.trace);
             (assignment.enclosures.quote, assignment.asked_at) = (found, tick.slot);
             observe(Step::Wake { conversation: assignment.route.to.clone() });
             self.batch.append(JOB_COMMANDS, &JobCommand::Submit(assignment));
@@ -139,8 +153,12 @@ impl Agenda {
     }
 
     fn deliver(&mut self, tick: &Tick, text: String) {
-        let chosen = self.entries.get(&tick.cadence).and_then(|entry| entry.cadence.deliver_to.clone());
-        let route = chosen
+        // With its cadence gone, nothing says who may read it.
+        let Some(entry) = self.entries.get(&tick.cadence) else { return };
+        let route = entry
+            .cadence
+            .deliver_to
+            .clone()
             .unwrap_or_else(|| Route::to_first_of(self.config.settings().owners_addresses(), tick.trace));
         self.batch.append(OUTBOUND, &Route { trace: tick.trace, ..route }.say(text));
     }
@@ -150,12 +168,12 @@ impl Agenda {
             self.store.first(TICK_COMPLETIONS, usize::MAX)?
         {
             self.batch.delete(TICK_COMPLETIONS, &position);
-            // A job that was retried by hand can finish after its tick was given up.
-            let Some(tick) =
-                self.store.get_after(&self.batch, TICKS, &id)?.map(|tick| Tick { job: Some(job), ..tick })
-            else {
-                continue;
-            };
+            // After its tick was given up, a job can still be retried or dismissed by hand.
+            let tick = self
+                .store
+                .get_after(&self.batch, TICKS, &id)?
+                .filter(|tick| tick.state.is_open() || tick.job == Some(job) || outcome.is_ok());
+            let Some(tick) = tick.map(|tick| Tick { job: Some(job), ..tick }) else { continue };
             self.batch.delete(DEAD_TICKS, &id);
             match outcome {
                 Ok(Some(report)) => {

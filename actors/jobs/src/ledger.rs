@@ -7,7 +7,7 @@ use maestro_protocols::{Address, Channel, JobId, abridge};
 use maestro_runtime::store::{Batch, Result, Store};
 
 /// How many done and cancelled jobs stay at hand for `maestro job`.
-const FINISHED_KEPT: usize = 2000;
+pub const FINISHED_KEPT: usize = 2000;
 /// How many exchanges a recap holds, and how much of each side of one.
 const EXCHANGES_KEPT: u64 = 20;
 const EXCHANGE_BYTES: usize = 1500;

@@ -116,12 +116,12 @@ pub fn conclude(
     }
 
     let again = |pause| (JobState::Queued { not_before: now + pause }, News::None);
-    let id = job.id;
+    let (id, what) = (job.id, if job.assignment.errand.is_some() { "run" } else { "message" });
     let dead = |code, why: String| {
         let remedy = format!(
             "`maestro job show {id}` has the details, and `maestro job retry {id}` or `/retry {id}` tries again"
         );
-        let problem = Problem::new(code, format!("I gave up on this message: {why}"), remedy);
+        let problem = Problem::new(code, format!("I gave up on this {what}: {why}"), remedy);
         (JobState::Dead(problem.clone()), News::Failure(problem))
     };
     let Setbacks { crashes, interruptions, outages, spent, .. } = &mut job.setbacks;

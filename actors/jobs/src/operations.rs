@@ -28,7 +28,7 @@ pub fn route(router: &mut Router, scheduler: &Handle<Request>, store: &Store) {
         .on_call(move |NothingToReport {}, call| {
             silencer.call(|reply| Request::Silence(call.caller.who.into(), reply)).map(|answer| answer?)
         })
-        .offer::<SpawnSession>("spawn_session", Who::is_agent)
+        .offer::<SpawnSession>("spawn_session", Who::may_spawn)
         .offer::<NothingToReport>("nothing_to_report", Who::is_errand);
 }
 

@@ -10,12 +10,12 @@ use maestro_protocols::caller::Who;
 use maestro_protocols::errand::{Completion, Errand, Origin};
 use maestro_protocols::frame::Mode;
 use maestro_protocols::job::{JobCommand, Priority};
-use maestro_protocols::message::{Audience, Route};
+use maestro_protocols::message::Route;
 use maestro_protocols::observation::{Observation, Step};
 use maestro_protocols::tables::{ACTIONS, ITEMS, JOB_COMMANDS, OUTBOUND, RUNNING_JOBS};
 use maestro_protocols::work::operations::Detail;
 use maestro_protocols::work::{Entry, EntryKind, Item, State, WorkId};
-use maestro_protocols::{Address, Channel, Code, Level, Problem, Trace, slug};
+use maestro_protocols::{Address, Code, Problem, Trace, slug};
 use maestro_runtime::{Router, telemetry};
 
 use crate::draft::invalid_state;
@@ -46,7 +46,7 @@ fn action(item: &mut Item) -> &mut Action {
 }
 
 fn conversation(item: &Item, runs: u32) -> Address {
-    Address { channel: Channel::Errand, chat: format!("{KIND}/{}", item.id), topic: Some(runs.to_string()) }
+    Errand::address(&format!("{KIND}/{}", item.id), runs.into())
 }
 
 impl Draft<'_> {
@@ -121,6 +121,12 @@ impl Draft<'_> {
         self.batch.append(OUTBOUND, &Route { trace, ..route }.say(text));
     }
 
+    fn raise(&mut self, item: &mut Item, why: &str) {
+        let (text, trace) = (format!("{why}: {}", self.line(item)), Trace::begin());
+        telemetry::record(Observation::since(self.now, trace, Step::Alert));
+        self.tell(item, trace, text);
+    }
+
     fn line(&self, item: &Item) -> String {
         let Some(Action { stage, queue, priority, due, waiting_on, .. }) = &item.action else {
             return render::line(item);
@@ -163,8 +169,8 @@ fn is_from_backlog(draft: &Draft) -> bool {
 }
 
 fn add(draft: &mut Draft, add: AddAction) -> Outcome<Item> {
-    let (due, waiting_on) =
-        (draft.due(add.due)?, add.waiting_on.or(is_from_backlog(draft).then(|| OWNER.into())));
+    let is_proposal = add.waiting_on.is_none() && is_from_backlog(draft);
+    let (due, waiting_on) = (draft.due(add.due)?, add.waiting_on.or(is_proposal.then(|| OWNER.into())));
     let action = Action {
         stage: if waiting_on.is_some() { Stage::Waiting } else { Stage::Open },
         queue: add.queue.map_or("general".into(), |queue| slug(&queue, 40)),
@@ -180,10 +186,13 @@ fn add(draft: &mut Draft, add: AddAction) -> Outcome<Item> {
         runs: 0,
         is_running: false,
     };
-    let item = Item {
+    let mut item = Item {
         action: Some(action),
         ..Item::new(draft.next_work_id(), &add.title, &draft.author(), draft.now)
     };
+    if is_proposal {
+        draft.raise(&mut item, "Proposed, and runs if you move it to open");
+    }
     draft.save(&item)?;
     draft.shown(item)
 }
@@ -233,12 +242,9 @@ fn shift(draft: &mut Draft, MoveAction { id, stage, note, due, waiting_on }: Mov
             "Move it to waiting, resolved or closed",
         ));
     }
-    if let Some(run) = run.filter(|_| !is_own_run) {
-        draft.batch.append(
-            JOB_COMMANDS,
-            &JobCommand::Stop(Route::new(run, Audience::Direct, Trace::begin()), Level::Principal),
-        );
-    }
+    run.filter(|_| !is_own_run)
+        .into_iter()
+        .for_each(|run| draft.batch.append(JOB_COMMANDS, &Errand::stop(run)));
     let (due, action) = (draft.due(due)?, action(&mut item));
     (action.due, action.waiting_on) = (due.or(action.due), waiting_on.or(action.waiting_on.take()));
     draft.stage(&mut item, stage, draft.author(), &note.unwrap_or_default())?;
@@ -280,9 +286,7 @@ pub fn advance(draft: &mut Draft) -> Result<Option<Timestamp>, Problem> {
                 draft.stage(&mut item, Stage::Closed, "runtime".into(), "nobody reopened it")?
             }
             (Some(time), _) if time <= now => {
-                let (text, trace) = (format!("Following up: {}", draft.line(&item)), Trace::begin());
-                telemetry::record(Observation::since(now, trace, Step::Alert));
-                draft.tell(&mut item, trace, text);
+                draft.raise(&mut item, "Following up");
                 draft.stage(&mut item, Stage::Waiting, "runtime".into(), "followed up")?;
             }
             (time, _) => looks.extend(time),

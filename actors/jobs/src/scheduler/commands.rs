@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use maestro_protocols::errand::Origin;
 use maestro_protocols::job::{Conversation, Job, JobCommand, JobState};
 
 use maestro_protocols::operations::{JobSummary, Stage};
@@ -132,18 +133,30 @@ impl Scheduler {
     }
 
     pub(super) fn cancel_by_hand(&mut self, id: JobId) -> Result<Result<JobSummary, Problem>> {
-        self.by_hand(
-            id,
-            "cancelled",
-            &[Stage::Queued, Stage::Running, Stage::Dead],
-            |scheduler, job, batch| {
-                scheduler.cancel(job, batch);
-                Ok(())
-            },
-        )
+        // An errand that is waiting for its children goes on after its job is done.
+        let goes_on =
+            self.jobs.store.get(JOBS, &id)?.map(|job| self.is_open_errand(&job)).transpose()? == Some(true);
+        let allowed: Vec<_> = [Stage::Queued, Stage::Running, Stage::Dead]
+            .into_iter()
+            .chain(goes_on.then_some(Stage::Done))
+            .collect();
+        self.by_hand(id, "cancelled", &allowed, |scheduler, job, batch| {
+            scheduler.cancel(job, batch);
+            Ok(())
+        })
     }
 
     pub(super) fn retry_by_hand(&mut self, id: JobId) -> Result<Result<JobSummary, Problem>> {
+        if let Some(Origin::Action(item)) =
+            self.jobs.store.get(JOBS, &id)?.and_then(|job| Some(job.assignment.errand?.origin))
+        {
+            let remedy = format!("`maestro backlog move {item} open` runs that again");
+            return Ok(Err(Problem::new(
+                Code::WrongState,
+                format!("Job {id} is a run of the action item {item}"),
+                remedy,
+            )));
+        }
         self.by_hand(
             id,
             "retried",

@@ -25,8 +25,8 @@ use crate::{ledger, lifecycle, prompt};
 
 const DEEPEST: usize = 2;
 const CHILDREN_AT_ONCE: usize = 4;
-/// How often a review of one child may spawn the next, before a person must ask again.
-const ROUNDS: u8 = 4;
+/// Each review and each session can spawn again, so the other caps alone would multiply.
+const SESSIONS_PER_REQUEST: usize = 16;
 const LONGEST: Duration = Duration::from_hours(4);
 const TASK_BYTES: usize = 256 << 10;
 
@@ -139,20 +139,32 @@ impl Scheduler {
     }
 
     fn check_room(&self, parent: &Assignment) -> Result<(), Problem> {
-        let depth = parent
-            .lineage()
-            .filter(|assignment| assignment.errand.as_ref().is_some_and(|errand| errand.scope.is_some()))
-            .count();
+        let depth = parent.lineage().filter(|assignment| assignment.is_spawned()).count();
         let why = if depth >= DEEPEST {
             "Sessions may be spawned only two deep"
         } else if self.children(&parent.route.to)?.len() >= CHILDREN_AT_ONCE {
             "This conversation has four sessions at work already"
-        } else if parent.reviews >= ROUNDS {
-            "This request has been through four rounds of sessions"
+        } else if self.sessions_of(parent.route.trace)? >= SESSIONS_PER_REQUEST {
+            "This request has had its sixteen sessions"
         } else {
             return Ok(());
         };
         Err(Problem::new(Code::TooLarge, why, "Do the rest yourself, or report what you have"))
+    }
+
+    /// All the work for one request shares its trace.
+    fn sessions_of(&self, trace: Trace) -> Result<usize, Problem> {
+        let latest =
+            self.jobs.store.last(JOBS, ledger::FINISHED_KEPT)?.into_iter().map(|(_, job)| job.assignment);
+        Ok(latest.filter(|it| it.route.trace == trace && it.reviews == 0 && it.is_spawned()).count())
+    }
+
+    pub(super) fn is_open_errand(&self, job: &Job) -> Result<bool> {
+        Ok(ledger::errand_place(job)
+            .map(|place| self.jobs.store.get(OPEN_ERRANDS, &place))
+            .transpose()?
+            .flatten()
+            .is_some())
     }
 
     fn children(&self, conversation: &Address) -> Result<Vec<Address>, Problem> {
@@ -217,19 +229,23 @@ impl Scheduler {
         };
         let has_more =
             self.running.contains_key(own) || self.next.contains_key(own) || !self.children(own)?.is_empty();
-        let is_open = store.get(OPEN_ERRANDS, &place)?.is_some();
+        let is_open = self.is_open_errand(&job)?;
+        // Dismissing a tick's dead job dismisses the tick.
+        let is_told = is_open || matches!(errand.origin, Origin::Tick(_));
         let outcome = match &job.state {
-            JobState::Cancelled if !is_open => {
+            JobState::Cancelled if !is_told => {
                 return Ok(ledger::forget_conversation(&store, own, batch).map(|()| None)?);
             }
-            _ if !is_open => return Ok(None),
-            JobState::Done { reply } if !has_more => Ok((!errand.is_silent).then(|| reply.clone())),
+
+            JobState::Done { reply } if is_open && !has_more => {
+                Ok((!errand.is_silent).then(|| reply.clone()))
+            }
             JobState::Cancelled => Err(Problem::new(
                 Code::Cancelled,
                 format!("Job {id} was cancelled"),
                 "Nothing more is needed",
             )),
-            JobState::Dead(problem) => Err(problem.clone()),
+            JobState::Dead(problem) if is_open => Err(problem.clone()),
             _ => return Ok(None),
         };
         batch.delete(OPEN_ERRANDS, &place);
@@ -245,9 +261,9 @@ impl Scheduler {
             Origin::Command(route) => batch.append(OUTBOUND, &route.say(prompt::report(&job, &completion))),
             Origin::Parent(parent) => {
                 let mut review = Assignment {
-                    prompt: prompt::review(&job, &completion),
+                    prompt: prompt::review(&job, &completion, parent.errand.is_some()),
                     requester: prompt::session_name(&job),
-                    reviews: parent.reviews + 1,
+                    reviews: parent.reviews.saturating_add(1),
                     asked_at: Timestamp::now(),
                     ..*parent
                 };

@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use maestro_config::{Config, Tool};
 use maestro_protocols::Level;
-use maestro_protocols::caller::Who;
+use maestro_protocols::caller::{Reach, Who};
 use maestro_protocols::claude::{
     Decision, HookOutput, HookVerdict, MCP_PREFIX, Permission, ToolCall, ToolInput,
 };
@@ -38,7 +38,7 @@ impl Tools {
     pub fn new(config: &Config, order: Option<&Order>, session: Uuid) -> Self {
         let authority = match order {
             None | Some(Order { level: Level::External, .. }) => Authority::None,
-            Some(Order { who: Who::Guest | Who::Errand { is_trusted: false, .. }, .. }) => {
+            Some(Order { who: Who::Guest | Who::Errand { reach: Reach::Tainted, .. }, .. }) => {
                 Authority::ReadWorkspace
             }
             Some(_) => Authority::Granted,
