@@ -21,7 +21,8 @@ fn with_schedules(schedule: impl Fn(usize) -> String) -> (World, Duration) {
 
 pub fn punctuality() {
     const PERIOD: usize = 20;
-    for (name, seconds, target) in [("500 each second", PERIOD, "50 ms"), ("all in one instant", 1, "")] {
+    for (name, seconds, target) in [("500 each second", PERIOD, "50 ms"), ("all in one instant", 1, "50 ms")]
+    {
         let (world, _) = with_schedules(|number| format!("{}-59/{PERIOD} * * * * *", number % seconds));
         std::thread::sleep(Duration::from_secs(2 * PERIOD as u64 + 2));
         let ticks = world.data(&["cadence", "history", "-n", &CADENCES.to_string()]);
