@@ -96,6 +96,11 @@ impl Config {
         self.current.borrow().secrets.clone()
     }
 
+    /// Whether work that nobody has just asked for may start.
+    pub fn may_take_initiative(&self) -> bool {
+        self.mode == Mode::Agent && !self.home.is_halted()
+    }
+
     pub fn is_on(&self, channel: Channel) -> bool {
         channel.is_local() || self.mode == Mode::Agent && self.settings().channels.has(channel)
     }

@@ -67,6 +67,17 @@ pub struct Shown<T> {
     pub text: String,
 }
 
+impl<T> Shown<Vec<T>> {
+    pub fn list(data: Vec<T>, line: impl Fn(&T) -> String, if_empty: &str) -> Self {
+        let text = if data.is_empty() {
+            if_empty.into()
+        } else {
+            data.iter().map(line).collect::<Vec<_>>().join("\n")
+        };
+        Self { data, text }
+    }
+}
+
 /// The operations that never change shape, and so work across protocol versions.
 pub const LASTING: [&str; 2] = [GetStatus::NAME, Stop::NAME];
 

@@ -10,7 +10,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use maestro_config::Config;
 use maestro_protocols::cadence::TickId;
-use maestro_protocols::frame::Mode;
+
 use maestro_protocols::tables::TICK_COMPLETIONS;
 use maestro_runtime::Router;
 use maestro_runtime::store::Store;
@@ -48,7 +48,7 @@ impl Actor for Bus {
         agenda.follow_configuration(now)?;
         agenda.take_completions(now)?;
         // An emergency stop is to a schedule what a sleep is.
-        if agenda.config.mode == Mode::Agent && !agenda.config.home.is_halted() && !cx.is_stopping() {
+        if agenda.config.may_take_initiative() && !cx.is_stopping() {
             agenda.receive_due(now)?;
             for (tick, command) in agenda.start_received(now)? {
                 let (claimed, checking) = (agenda.store.sync(), checks::run(agenda.config.clone(), command));

@@ -80,12 +80,6 @@ fn serve<O, T>(
     });
 }
 
-fn lines<T>(data: Vec<T>, line: impl Fn(&T) -> String, if_empty: &str) -> Shown<Vec<T>> {
-    let text =
-        if data.is_empty() { if_empty.into() } else { data.iter().map(line).collect::<Vec<_>>().join("\n") };
-    Shown { data, text }
-}
-
 impl Agenda {
     fn find(&self, name: &str) -> Result<(&String, &Entry), Problem> {
         let unknown = || {
@@ -193,7 +187,7 @@ fn next(agenda: &mut Agenda, ListSlots { name, limit }: ListSlots, _: &Who) -> O
         coming.extend(agenda.entries[name].schedule.next(at).map(|later| Reverse((later, name))));
         Some(Slot { cadence: name.clone(), at })
     });
-    Ok(lines(
+    Ok(Shown::list(
         slots.take(limit.into()).collect(),
         |slot| format!("{}  {}", agenda.local(&slot.cadence, slot.at), slot.cadence),
         "Nothing is coming.",
@@ -353,7 +347,7 @@ fn history(agenda: &mut Agenda, ListTicks { name, limit }: ListTicks, _: &Who) -
         .collect::<Result<Vec<_>, _>>()?
         .concat();
     ticks.sort_by_key(|(slot, _)| Reverse(*slot));
-    Ok(lines(
+    Ok(Shown::list(
         ticks.into_iter().take(limit).map(|(_, tick)| tick).collect(),
         |tick| agenda.describe(tick),
         "No slot has come yet.",
@@ -365,7 +359,7 @@ fn dead(agenda: &mut Agenda, _: ListDeadTicks, _: &Who) -> Outcome<Vec<Tick>> {
     for (id, ()) in agenda.store.first(DEAD_TICKS, 1000)? {
         ticks.extend(agenda.store.get(TICKS, &id)?);
     }
-    Ok(lines(ticks, |tick| agenda.describe(tick), "No run has been given up on."))
+    Ok(Shown::list(ticks, |tick| agenda.describe(tick), "No run has been given up on."))
 }
 
 fn retry(agenda: &mut Agenda, RetryTick { name, slot }: RetryTick, _: &Who) -> Outcome<Tick> {

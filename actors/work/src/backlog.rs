@@ -12,9 +12,10 @@ use maestro_protocols::frame::Mode;
 use maestro_protocols::job::{JobCommand, Priority};
 use maestro_protocols::message::Route;
 use maestro_protocols::observation::{Observation, Step};
+use maestro_protocols::operations::Shown;
 use maestro_protocols::tables::{ACTIONS, ITEMS, JOB_COMMANDS, OUTBOUND, RUNNING_JOBS};
 use maestro_protocols::work::operations::Detail;
-use maestro_protocols::work::{Entry, EntryKind, Item, State, WorkId};
+use maestro_protocols::work::{EntryKind, Item, State, WorkId};
 use maestro_protocols::{Address, Code, Problem, Trace, slug};
 use maestro_runtime::{Router, telemetry};
 
@@ -93,7 +94,7 @@ impl Draft<'_> {
             Stage::Resolved => (State::Returned, EntryKind::Return),
             Stage::Closed => (State::Done, EntryKind::Done),
         };
-        (item.state, item.entries, item.updated_at) = (state, item.entries + 1, self.now);
+        item.state = state;
         let action = action(item);
         action.stage = stage;
         action.waiting_on =
@@ -105,12 +106,7 @@ impl Draft<'_> {
             Stage::Resolved => Some(self.now + self.config.settings().backlog.close_after),
             _ => None,
         };
-        self.add_entry(
-            item.id,
-            item.entries,
-            &Entry { at: self.now, actor, kind, flag: None, body: words.trim().into() },
-        );
-        self.save(item)
+        self.log_as(actor, item, kind, words)
     }
 
     fn tell(&mut self, item: &mut Item, trace: Trace, text: String) {
@@ -211,7 +207,7 @@ fn list(draft: &mut Draft, ListActions { queue, stage, limit }: ListActions) -> 
         );
     }
     items.truncate(limit);
-    Ok(render::list(items, |item| draft.line(item), "There are no such action items."))
+    Ok(Shown::list(items, |item| draft.line(item), "There are no such action items."))
 }
 
 fn show(draft: &mut Draft, ShowAction { id }: ShowAction) -> Outcome<Detail> {

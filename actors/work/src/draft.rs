@@ -25,6 +25,7 @@ pub struct Draft<'a> {
     pub project: Project,
     pub gates: Gates,
     pub has_changed_a_team: bool,
+    pub has_changed_the_backlog: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -38,6 +39,7 @@ impl<'a> Draft<'a> {
             batch: Batch::default(),
             gates: Gates::default(),
             has_changed_a_team: false,
+            has_changed_the_backlog: false,
         })
     }
 
@@ -118,6 +120,7 @@ impl<'a> Draft<'a> {
                 .and_then(|before| before.action)
                 .inspect(|before| self.batch.delete(ACTIONS, &before.rank(item.id)));
             self.batch.put(ACTIONS, &action.rank(item.id), &());
+            self.has_changed_the_backlog = true;
         } else if item.team.is_none() {
             if let Some(before) = &before {
                 *self.project.tally.of(before.state) -= 1;
@@ -140,8 +143,17 @@ impl<'a> Draft<'a> {
 
     /// Saves an item with an entry by the caller's session.
     pub fn log(&mut self, item: &mut Item, kind: EntryKind, body: &str) -> Result<(), Problem> {
-        let entry =
-            Entry { at: self.now, actor: self.session()?, kind, flag: None, body: body.trim().into() };
+        self.log_as(self.session()?, item, kind, body)
+    }
+
+    pub fn log_as(
+        &mut self,
+        actor: String,
+        item: &mut Item,
+        kind: EntryKind,
+        body: &str,
+    ) -> Result<(), Problem> {
+        let entry = Entry { at: self.now, actor, kind, flag: None, body: body.trim().into() };
         (item.entries, item.updated_at) = (item.entries + 1, self.now);
         self.add_entry(item.id, item.entries, &entry);
         self.save(item)

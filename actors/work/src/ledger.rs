@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use anyhow::Result;
 use maestro_config::Config;
 use maestro_protocols::caller::{Caller, Who};
-use maestro_protocols::frame::Mode;
+
 use maestro_protocols::operations::{Access, Operation, Shown};
 use maestro_protocols::tables::{ACTION_COMPLETIONS, ACTIONS, SEAT_NEWS};
 use maestro_protocols::{Code, Problem};
@@ -31,12 +31,19 @@ pub struct Ledger {
     pub store: Store,
     /// Fires when a team or one of its seats may have changed.
     pub team_changes: watch::Sender<()>,
+    backlog_changes: watch::Sender<()>,
     keeper: Handle<Transaction>,
 }
 
 impl Ledger {
     pub fn new(config: Config, store: Store) -> Self {
-        Self { config, store, team_changes: watch::Sender::new(()), keeper: Handle::default() }
+        Self {
+            config,
+            store,
+            team_changes: watch::Sender::new(()),
+            backlog_changes: watch::Sender::new(()),
+            keeper: Handle::default(),
+        }
     }
 
     /// Routes an operation that is one transaction.
@@ -116,10 +123,13 @@ impl Ledger {
     ) -> Result<T, Problem> {
         let mut draft = Draft::new(self, caller)?;
         let outcome = change(&mut draft)?;
-        let has_changed_a_team = draft.has_changed_a_team;
+        let Draft { has_changed_a_team, has_changed_the_backlog, .. } = draft;
         self.store.write(draft.finish()?)?;
         if has_changed_a_team {
             self.team_changes.send_replace(());
+        }
+        if has_changed_the_backlog {
+            self.backlog_changes.send_replace(());
         }
         Ok(outcome)
     }
@@ -174,7 +184,7 @@ impl Actor for Keeper {
     fn begin(&mut self, cx: &mut Context<Self>) -> Result<()> {
         self.0.store.watch(SEAT_NEWS, cx.alarm());
         self.0.store.watch(ACTION_COMPLETIONS, cx.alarm());
-
+        cx.wake_on(self.0.backlog_changes.subscribe());
         cx.wake_on(self.0.config.changes());
         Ok(())
     }
@@ -195,20 +205,14 @@ impl Actor for Keeper {
             cx.alarm().ring();
         }
         let Ledger { config, store, .. } = &self.0;
-        if config.mode == Mode::Agent
-            && !config.home.is_halted()
-            && !cx.is_stopping()
-            && store.len(ACTIONS)? > 0
-        {
+        if config.may_take_initiative() && !cx.is_stopping() && store.len(ACTIONS)? > 0 {
             self.0.transact(runtime(), backlog::advance)?.into_iter().for_each(|time| cx.wake_by(time));
         }
         Ok(())
     }
 
-    fn request(&mut self, transaction: Transaction, cx: &mut Context<Self>) -> Result<()> {
+    fn request(&mut self, transaction: Transaction, _: &mut Context<Self>) -> Result<()> {
         transaction(&self.0);
-        // It may have changed the backlog.
-        cx.alarm().ring();
         Ok(())
     }
 }

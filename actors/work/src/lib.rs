@@ -74,5 +74,5 @@ async fn find(
             abridge(&hit.text.replace(['\r', '\n'], " "), 200)
         )
     };
-    Ok(render::list(hits, line, "Nothing matches."))
+    Ok(Shown::list(hits, line, "Nothing matches."))
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use maestro_config::{Gates, Repository};
 use maestro_protocols::caller::{Place, Who};
+use maestro_protocols::operations::Shown;
 use maestro_protocols::tables::{PROJECTS, RUNNING_TEAMS};
 use maestro_protocols::work::operations::{AddProject, ListProjects, RemoveProject};
 use maestro_protocols::work::{Project, ProjectId};
@@ -138,7 +139,7 @@ fn add(draft: &mut Draft, AddProject { directory, name }: AddProject) -> Outcome
 }
 
 fn list(draft: &mut Draft, _: ListProjects) -> Outcome<Vec<Project>> {
-    Ok(render::list(
+    Ok(Shown::list(
         draft.registered()?,
         describe,
         "No project is registered. Run `maestro project add` in one.",

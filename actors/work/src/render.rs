@@ -13,10 +13,6 @@ pub fn shown<T>(data: T, describe: impl FnOnce(&T) -> String) -> Shown<T> {
     Shown { text: describe(&data), data }
 }
 
-pub fn list<T>(items: Vec<T>, line: impl Fn(&T) -> String, if_empty: &str) -> Shown<Vec<T>> {
-    shown(items, |items| if items.is_empty() { if_empty.into() } else { join(items.iter().map(line), "\n") })
-}
-
 pub fn join(parts: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     parts.into_iter().map(|part| part.to_string()).collect::<Vec<_>>().join(separator)
 }

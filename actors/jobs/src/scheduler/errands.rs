@@ -236,7 +236,6 @@ impl Scheduler {
             JobState::Cancelled if !is_told => {
                 return Ok(ledger::forget_conversation(&store, own, batch).map(|()| None)?);
             }
-
             JobState::Done { reply } if is_open && !has_more => {
                 Ok((!errand.is_silent).then(|| reply.clone()))
             }

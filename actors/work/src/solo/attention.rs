@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use maestro_protocols::Problem;
+use maestro_protocols::operations::Shown;
 use maestro_protocols::tables::{DRAFTS, RUNNING_TEAMS, TEAM_SPEND};
 use maestro_protocols::work::operations::FindingKind::*;
 use maestro_protocols::work::operations::*;
@@ -259,7 +260,7 @@ pub fn list(draft: &mut Draft, ListAttention { patience }: ListAttention) -> Out
         ];
         render::facts(headline(finding), facts.map(|(label, fact)| (label, Some(fact.clone()))))
     };
-    Ok(render::list(survey(draft, patience, false)?, packet, "Nothing needs attention."))
+    Ok(Shown::list(survey(draft, patience, false)?, packet, "Nothing needs attention."))
 }
 
 pub fn brief(draft: &mut Draft, GetBrief { patience }: GetBrief) -> Outcome<Brief> {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use maestro_config::{Repository, files};
+use maestro_protocols::operations::Shown;
 use maestro_protocols::tables::BUNDLES;
 use maestro_protocols::work::operations::{
     BundleStep, ListBundles, MoveBundle, OpenBundle, SaveBundle, ShowBundle,
@@ -174,7 +175,7 @@ pub fn show(draft: &mut Draft, ShowBundle { id }: ShowBundle) -> Outcome<Bundle>
 
 pub fn list(draft: &mut Draft, _: ListBundles) -> Outcome<Vec<Bundle>> {
     let bundles = draft.all(BUNDLES)?.into_iter().map(|(_, bundle)| Bundle { texts: Vec::new(), ..bundle });
-    Ok(render::list(bundles.collect(), line, "No bundles."))
+    Ok(Shown::list(bundles.collect(), line, "No bundles."))
 }
 
 fn line(bundle: &Bundle) -> String {

@@ -1,5 +1,6 @@
 //! Decisions that are drafted and then locked, and what they share with a team's.
 
+use maestro_protocols::operations::Shown;
 use maestro_protocols::tables::{DECISIONS, DRAFTS};
 use maestro_protocols::work::operations::{DraftDecision, ListDecisions, LockDecision, ShowDecision};
 use maestro_protocols::work::records::{Decision, DecisionState};
@@ -145,7 +146,7 @@ pub fn list(draft: &mut Draft, ListDecisions { hub, page }: ListDecisions) -> Ou
         draft.enter_here()?;
     }
     let decisions = draft.store.last_in(DECISIONS, &draft.project.name, page.limit.into())?;
-    Ok(render::list(decisions.into_iter().map(|(_, decision)| decision).collect(), line, "No decisions."))
+    Ok(Shown::list(decisions.into_iter().map(|(_, decision)| decision).collect(), line, "No decisions."))
 }
 
 fn line(decision: &Decision) -> String {

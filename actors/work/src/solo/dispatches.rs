@@ -1,5 +1,6 @@
 //! Dispatches, their handbacks, and the councils that overlapping ones form.
 
+use maestro_protocols::operations::Shown;
 use maestro_protocols::tables::{DISPATCHES, LIVE_DISPATCHES};
 use maestro_protocols::work::operations::*;
 use maestro_protocols::work::records::{Dispatch, DispatchState};
@@ -240,7 +241,7 @@ pub fn list(draft: &mut Draft, ListDispatches { work }: ListDispatches) -> Outco
         work.map_or_else(|| draft.live_dispatches(), |work| draft.dispatches_of(&draft.item(work)?))?;
     let visible =
         dispatches.into_iter().map(|dispatch| conceal(draft, dispatch)).collect::<Result<_, _>>()?;
-    Ok(render::list(visible, line, "No dispatches."))
+    Ok(Shown::list(visible, line, "No dispatches."))
 }
 
 pub fn show_handback(draft: &mut Draft, ShowHandback { id }: ShowHandback) -> Outcome<Dispatch> {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use maestro_config::Gate;
 use maestro_protocols::Problem;
+use maestro_protocols::operations::Shown;
 use maestro_protocols::tables::STANDINGS;
 use maestro_protocols::work::operations::{Detail, Gated, ListReady, ListWork, Ready, ShowWork, TraceWork};
 use maestro_protocols::work::{Entry, Item, Standing, State, WorkId};
@@ -68,7 +69,7 @@ pub fn list(draft: &mut Draft, ListWork { state, all, page }: ListWork) -> Outco
     ids.sort_unstable_by_key(|&id| Reverse(id));
     let items =
         ids.into_iter().take(limit).map(|id| draft.lapse(draft.item(id)?)).collect::<Result<_, _>>()?;
-    Ok(render::list(items, render::line, "There is no such work. `maestro work add TITLE` adds some."))
+    Ok(Shown::list(items, render::line, "There is no such work. `maestro work add TITLE` adds some."))
 }
 
 pub fn ready(draft: &mut Draft, ListReady { page }: ListReady) -> Outcome<Ready> {

@@ -1,5 +1,6 @@
 //! The project's vocabulary.
 
+use maestro_protocols::operations::Shown;
 use maestro_protocols::tables::TERMS;
 use maestro_protocols::work::operations::{AddTerm, ListTerms, ShowTerm};
 use maestro_protocols::work::records::Term;
@@ -40,7 +41,7 @@ pub fn show(draft: &mut Draft, ShowTerm { name }: ShowTerm) -> Outcome<Term> {
 pub fn list(draft: &mut Draft, _: ListTerms) -> Outcome<Vec<Term>> {
     let mut terms = draft.all(TERMS)?;
     terms.sort_by(|a, b| a.0.cmp(&b.0));
-    Ok(render::list(terms.into_iter().map(|(_, term)| term).collect(), line, "No terms."))
+    Ok(Shown::list(terms.into_iter().map(|(_, term)| term).collect(), line, "No terms."))
 }
 
 fn line(Term { id, name, definition, work }: &Term) -> String {
